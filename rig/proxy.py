@@ -1,0 +1,63 @@
+"""A real LiteLLM proxy."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from rig.process import Service
+
+CALLBACK = "litellm_guards.proxy.guards"
+MASTER_KEY = "sk-rig-only-on-loopback"
+
+
+def deployment(
+    name: str, api_base: str, prefix: str = "hosted_vllm", params: Mapping[str, Any] | None = None, **model_info: Any
+) -> dict[str, Any]:
+    litellm_params = {"model": f"{prefix}/{name}", "api_base": api_base, "api_key": "none", **(params or {})}
+    return {"model_name": name, "litellm_params": litellm_params, "model_info": model_info}
+
+
+def config(*deployments: Mapping[str, Any], guarded: bool = True, **sections: Any) -> dict[str, Any]:
+    defaults: dict[str, dict[str, Any]] = {
+        "litellm_settings": {"callbacks": [CALLBACK] if guarded else []},
+        "router_settings": {"num_retries": 0, "disable_cooldowns": True},
+    }
+    merged = {name: {**section, **sections.pop(name, {})} for name, section in defaults.items()}
+    return {"model_list": list(deployments), **merged, **sections}
+
+
+def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """This process's environment, less whatever would tune the guard behind a test's back."""
+    return {
+        **{name: value for name, value in os.environ.items() if not name.startswith("GUARDS_")},
+        "LITELLM_MASTER_KEY": MASTER_KEY,
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # or each start downloads a price list
+        "LITELLM_MODE": "PRODUCTION",  # or LiteLLM loads any .env above its own folder
+        "PYTHONUNBUFFERED": "1",
+        **(extra or {}),
+    }
+
+
+class Proxy(Service):
+    health_path = "/health/liveliness"
+
+    def __init__(self, port: int | None = None, python: str | Path = sys.executable) -> None:
+        super().__init__(port)
+        self.api_base = f"{self.url}/v1"
+        self._program = Path(python).with_name("litellm")
+
+    def spawn(self, settings: Mapping[str, Any] | Path, *flags: str, env: Mapping[str, str] | None = None) -> Self:
+        """Start without waiting, so that several proxies can load at once."""
+        path = settings if isinstance(settings, Path) else self.folder / "config.yaml"
+        if not isinstance(settings, Path):
+            path.write_text(yaml.safe_dump(dict(settings)))
+        address = ["--host", "127.0.0.1", "--port", str(self.port)]
+        self.launch([self._program, "--config", path, *address, *flags], environment({"TMPDIR": str(self.folder), **(env or {})}))
+        return self
+
+    def start(self, settings: Mapping[str, Any] | Path, *flags: str, env: Mapping[str, str] | None = None) -> Self:
+        return self.spawn(settings, *flags, env=env).wait_until_ready()
