@@ -1,0 +1,70 @@
+"""llama.cpp's llama-server, alone or in router mode."""
+
+from litellm_guards.backends.generic import Backend, Refusal, Usage, with_reply
+from litellm_guards.backends.server import NoAnswer, Server, figure
+from litellm_guards.core import Json
+from litellm_guards.core.estimate import has_media
+
+_NEVER_LOAD = {"autoload": "false"}
+
+
+class LlamaCpp(Backend):
+    name = "llama_cpp"
+    owner = "llamacpp"
+    can_count = True
+    can_carry_on = True
+    frees_slot_late = True
+    empty_content = ""
+
+    def __init__(self) -> None:
+        self._counts_in_one_step = True
+
+    async def window(self, server: Server, models: list[Json]) -> int | None:
+        if any("status" in entry for entry in models):  # a router
+            models = [entry for entry in models if server.model in (entry.get("id"), *(entry.get("aliases") or ()))]
+            if not models or models[0]["status"].get("value") not in ("loaded", "sleeping"):
+                return None
+        if len(models) == 1 and (window := figure(models[0], "meta", "n_ctx")):
+            return window
+        return figure(await server.get("/props", model=server.model, **_NEVER_LOAD), "default_generation_settings", "n_ctx")
+
+    async def count(self, server: Server, body: Json) -> int | None:
+        if self._counts_in_one_step:
+            try:
+                return figure(await server.post("/v1/chat/completions/input_tokens", body, **_NEVER_LOAD), "input_tokens")
+            except NoAnswer as failure:
+                if failure.status != 404:
+                    raise
+                self._counts_in_one_step = False
+        if has_media(body["messages"]):  # /tokenize would see the text alone
+            return None
+        text = {"model": server.model, "content": await self.prompt_end(server, body), "add_special": True}
+        return len((await server.post("/tokenize", text, **_NEVER_LOAD)).get("tokens") or ()) or None
+
+    async def prompt_end(self, server: Server, body: Json) -> str:
+        prompt = (await server.post("/apply-template", body, **_NEVER_LOAD)).get("prompt")
+        if not isinstance(prompt, str):
+            raise NoAnswer("its reply has no prompt", 200)
+        return prompt
+
+    def streamed(self, body: Json) -> Json:
+        return super().streamed(body) | {"timings_per_token": True}
+
+    def take_running_count(self, chunk: Json, asked: Json) -> Usage | None:
+        timings = chunk.get("timings") if asked.get("timings_per_token") else chunk.pop("timings", None)
+        if not isinstance(timings, dict) or "predicted_n" not in timings:
+            return super().take_running_count(chunk, asked)
+        cached = timings.get("cache_n", 0)
+        return Usage(cached + timings["prompt_n"], timings["predicted_n"], cached)
+
+    async def carried_on(self, server: Server, body: Json, thought: str) -> Json:
+        # With `true` in place of "content", the server would go on thinking.
+        flags = {"continue_final_message": "content", "add_generation_prompt": False}
+        return with_reply(body, content="", reasoning_content=thought) | flags
+
+    @staticmethod
+    def refusal(error: Json) -> Refusal | None:
+        window = figure(error, "n_ctx")
+        if error.get("type") == "exceed_context_size_error" and window:
+            return Refusal(window, figure(error, "n_prompt_tokens"))
+        return None

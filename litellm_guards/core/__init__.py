@@ -1,0 +1,5 @@
+"""The rules. Nothing here does I/O or reads a clock."""
+
+from typing import Any
+
+Json = dict[str, Any]

@@ -1,0 +1,59 @@
+"""Token figures that need no tokenizer: a close estimate, and an upper bound."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from litellm_guards.core import Json
+
+# Roughly where byte-pair tokenizers split: a word, two digits, a run of marks or blanks, any other character.
+_TOKEN = re.compile(r" ?[A-Za-z]{1,10}| ?[\u0100-\u052f]{1,3}|[0-9]{1,2}| ?[!-/:-@\[-`{-~]{1,3}\n*|\s{1,16}|.")
+_MEDIA_KEYS = ("image_url", "input_audio", "audio_url", "video_url", "image_embeds", "file")
+_MEDIA_TOKENS = 1000
+_MESSAGE_TOKENS = 5
+
+# A template may add a system prompt of its own, wrap each message, and indent the tools' JSON.
+_TEMPLATE_ALLOWANCE = 4096
+_WRAPPER_ALLOWANCE = 32
+_TOOLS_EXPANSION = 2
+
+
+def text_tokens(text: str) -> int:
+    return _TOKEN.subn("", text)[1]
+
+
+def has_media(messages: list[Json]) -> bool:
+    return any(_is_media(part) for message in messages for part in _parts(message))
+
+
+def prompt_tokens(body: Json) -> int:
+    """Estimate a prompt. An image counts as a flat figure: its base64 is not text."""
+    total = text_tokens(_spelt(body["tools"])) if body.get("tools") else 0
+    for message in body["messages"]:
+        total += _MESSAGE_TOKENS
+        for part in _parts(message):
+            total += _MEDIA_TOKENS if _is_media(part) else text_tokens(_spelt(part))
+    return total
+
+
+def prompt_bound(body: Json, size: int) -> int:
+    """The most tokens that a text-only request of `size` bytes can come to: no token is shorter than a byte."""
+    tools = len(json.dumps(body["tools"])) if body.get("tools") else 0
+    return size + _TOOLS_EXPANSION * tools + _WRAPPER_ALLOWANCE * len(body["messages"]) + _TEMPLATE_ALLOWANCE
+
+
+def _parts(message: Json) -> Iterator[Any]:
+    content = message.get("content")
+    for part in content if isinstance(content, list) else [content]:
+        yield part.get("text", part) if isinstance(part, Mapping) else part or ""
+    yield message.get("reasoning_content") or ""
+    yield message.get("tool_calls") or ""
+
+
+def _is_media(part: Any) -> bool:
+    return isinstance(part, Mapping) and any(key in part for key in _MEDIA_KEYS)
+
+
+def _spelt(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

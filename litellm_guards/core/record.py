@@ -1,0 +1,59 @@
+"""What happened in one attempt. The headers, the cache's veto and all telemetry are read from this."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from litellm_guards.core.fit import Overflow
+from litellm_guards.core.report import Report
+
+NEAR_EMPTY_TOKENS = 8
+
+
+class Api(StrEnum):
+    CHAT = "chat"
+    MESSAGES = "messages"
+    RESPONSES = "responses"
+
+
+class Failure(StrEnum):
+    """Stands in for the finish reason of a turn that had none."""
+
+    REFUSED = "refused"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    DISCONNECTED = "disconnected"
+
+
+@dataclass(frozen=True)
+class Record:
+    model: str
+    api: Api
+    mode: str
+    budget: int
+    window: int | None = None
+    limit: int | None = None
+    counted_prompt: int | None = None
+    lifted_from: int | None = None
+    repaired_messages: int = 0
+    overflow: Overflow | None = None
+    report: Report | None = None
+    prompt_tokens: int | None = None
+    thinking_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0
+    finish_reason: str | None = None
+
+    @property
+    def observed(self) -> bool:
+        """Whether the cut, lift, repair or overflow is only what would have happened."""
+        return self.mode == "observe"
+
+    @property
+    def is_near_empty(self) -> bool:
+        return self.finish_reason == "length" and self.output_tokens <= NEAR_EMPTY_TOKENS
+
+    def headers(self) -> dict[str, str]:
+        figures = {"context-window": self.window, "prompt-tokens": self.counted_prompt}
+        if not self.observed:
+            figures |= {"max-output-tokens": self.limit or 0, "max-thinking-tokens": self.budget}
+        return {f"x-guards-{name}": str(value) for name, value in figures.items() if value is not None}

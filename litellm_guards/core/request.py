@@ -1,0 +1,67 @@
+"""What a request's body asks for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from litellm_guards.core import Json
+
+LIMIT_SPELLINGS = ("max_tokens", "max_completion_tokens", "n_predict")
+
+
+def whole_number(value: object) -> int | None:
+    """A count as clients send one (12, 12.0, "12"). Anything else, and a negative one, is none."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        number = int(value)
+    except (ValueError, OverflowError):
+        return None
+    return number if number >= 0 else None
+
+
+def client_limit(body: Mapping[str, Any]) -> int | None:
+    limits = (whole_number(body.get(spelling)) for spelling in LIMIT_SPELLINGS)
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def with_limit(body: Json, limit: int | None) -> Json:
+    """A copy in which every spelling agrees. `max_tokens` is always among them: some servers read no other."""
+    rest = {key: value for key, value in body.items() if key not in LIMIT_SPELLINGS}
+    if limit is None:
+        return rest
+    return rest | {spelling: limit for spelling in LIMIT_SPELLINGS if spelling in body} | {"max_tokens": limit}
+
+
+def client_budget(body: Mapping[str, Any]) -> int | None:
+    """The client's own thinking budget, in Anthropic's or OpenRouter's spelling."""
+    budgets = [
+        whole_number(section.get(key))
+        for source in (body, body.get("extra_body"))
+        if isinstance(source, Mapping)
+        for section, key in ((source.get("thinking"), "budget_tokens"), (source.get("reasoning"), "max_tokens"))
+        if isinstance(section, Mapping)
+    ]
+    return min(filter(None, budgets), default=None)
+
+
+def streams_faithfully(body: Json) -> bool:
+    if any((whole_number(body.get(key)) or 1) > 1 for key in ("n", "n_cmpl", "best_of")):
+        return False
+    return bool(body.get("stream")) or not any(body.get(key) for key in ("logprobs", "n_probs", "prompt_logprobs"))
+
+
+def is_structured(body: Json) -> bool:
+    """Whether a grammar may force the reply's first token, whatever the template had opened."""
+    response_format = body.get("response_format")
+    if isinstance(response_format, Mapping) and response_format.get("type") not in (None, "text"):
+        return True
+    return any(body.get(key) for key in ("json_schema", "structured_outputs", "guided_json"))
+
+
+def has_grammar(body: Json) -> bool:
+    """Whether the reply follows a grammar of the client's own, so that nothing can be read into its first token."""
+    return any(body.get(key) for key in ("grammar", "guided_grammar", "guided_regex", "guided_choice", "regex", "ebnf"))
+
+
+def is_prefilled(body: Json) -> bool:
+    return bool(body["messages"]) and body["messages"][-1].get("role") == "assistant"

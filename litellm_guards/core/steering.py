@@ -1,0 +1,54 @@
+"""The client's half: what to do when a turn ends. The pi extension follows the same table of cases."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from litellm_guards.core import Json
+from litellm_guards.core.report import Cause
+
+MOST_STEERS = 3
+NOTES_CHARACTERS = 4000
+NOTES_HEADING = "Notes from the reasoning that was cut off:\n"
+_GAP = "\n[...]\n"
+
+
+class Move(StrEnum):
+    DONE = "done"
+    STEER = "steer"
+    COMPACT = "compact"
+    GIVE_UP = "give_up"
+
+
+@dataclass
+class Steering:
+    steers: int = 0
+
+    @property
+    def asks_for_answer(self) -> bool:
+        """Whether the next request follows the last steer, and so sets `on_thinking_cut` to `answer`."""
+        return self.steers >= MOST_STEERS
+
+    def user_spoke(self) -> None:
+        self.steers = 0
+
+    def turn_ended(self, finish_reason: str | None, report: Json | None) -> Move:
+        if finish_reason != "length":
+            self.steers = 0
+            return Move.DONE
+        if report is None:
+            return Move.DONE
+        if report.get("cause") == Cause.CONTEXT_WINDOW:
+            return Move.COMPACT
+        if self.steers >= MOST_STEERS or not report.get("steer"):
+            return Move.GIVE_UP
+        self.steers += 1
+        return Move.STEER
+
+
+def notes(thought: str) -> str:
+    """What to carry forward, since templates drop earlier reasoning: how it began, and above all where it got to."""
+    thought = thought.strip()
+    if len(thought) > NOTES_CHARACTERS:
+        head = NOTES_CHARACTERS // 4
+        thought = thought[:head] + _GAP + thought[head + len(_GAP) - NOTES_CHARACTERS :]
+    return NOTES_HEADING + thought if thought else ""

@@ -1,0 +1,29 @@
+"""What is done with a heal, a failed probe and a finished attempt's record."""
+
+from pathlib import Path
+
+from litellm_guards.core.record import Record
+from litellm_guards.core.window import Heal
+from litellm_guards.telemetry import log
+from litellm_guards.telemetry.metrics import Metrics
+from litellm_guards.telemetry.turn_log import TurnLog
+
+
+class Telemetry:
+    def __init__(self, metrics: Metrics, turn_log: Path | None = None) -> None:
+        self._metrics = metrics
+        self._turn_log = TurnLog(turn_log) if turn_log else None
+
+    def window_read(self, model: str, deployment: str, window: int, heal: Heal | None) -> None:
+        self._metrics.window_read(model, deployment, window, healed=heal is not None)
+        if heal:
+            log.healed(model, heal)
+
+    def probe_failed(self, model: str) -> None:
+        self._metrics.probe_failed(model)
+
+    def turn_ended(self, record: Record) -> None:
+        log.turn_ended(record)
+        self._metrics.turn_ended(record)
+        if self._turn_log:
+            self._turn_log.write(record)

@@ -1,0 +1,37 @@
+"""Log lines. None holds prompt or reply text."""
+
+import logging
+
+from litellm_guards.core.record import Record
+from litellm_guards.core.window import Heal
+
+# A child of the proxy's logger shares its handler and its format. Its own level shows it at LiteLLM's default one.
+logger = logging.getLogger("LiteLLM Proxy.guards")
+logger.setLevel(logging.INFO)
+
+
+def printable(name: str) -> str:
+    """A name that can't break out of its line."""
+    return name if name.isprintable() else name.encode("unicode_escape").decode()
+
+
+def healed(model: str, heal: Heal) -> None:
+    hint = "; the server overrides max_input_tokens, and context_cap is how to hold it lower" if heal.was_configured else ""
+    logger.warning("llama window: %d -> %d (%s)%s", heal.old, heal.new, printable(model), hint)
+
+
+def turn_ended(record: Record) -> None:
+    def say(done: str, would: str, rest: str) -> None:
+        logger.warning("guards: %s %s (%s)", f"would {would}" if record.observed else done, rest, printable(record.model))
+
+    if record.repaired_messages:
+        say("repaired", "repair", f"{record.repaired_messages} message(s) that a cut turn left in the history")
+    if record.lifted_from is not None:
+        why = f"the client's window is stale, and the live one is {record.window}"
+        say("lifted", "lift", f"a starved limit, {record.lifted_from} -> {record.limit or 'none'}: {why}")
+    if record.overflow:
+        say("refused", "refuse", f"an overflow: {record.overflow.needed} tokens > {record.overflow.window}")
+    if record.report:
+        cut = record.report.cut
+        figures = f"cause={cut.cause} action={record.report.action} limit={cut.limit} used={cut.used}"
+        say("cut", "cut", f"a turn in its {cut.part}: {figures}")

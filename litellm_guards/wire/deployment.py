@@ -1,0 +1,48 @@
+"""All that one worker knows of one deployment."""
+
+from collections.abc import Callable
+
+from litellm_guards.backends.server import Server
+from litellm_guards.core.backoff import Backoff
+from litellm_guards.core.memory import PromptMemory
+from litellm_guards.core.window import Heal
+from litellm_guards.settings import Settings
+from litellm_guards.telemetry import Telemetry
+from litellm_guards.wire.watcher import Watcher
+
+
+class Deployment:
+    def __init__(
+        self,
+        id: str,
+        name: str,
+        server: Server,
+        settings: Settings,
+        telemetry: Telemetry,
+        *,
+        opted_in: bool = True,
+        configured_window: int | None = None,
+        own_limit: int | None = None,
+        on_probe: Callable[["Deployment"], None] = lambda _: None,
+    ) -> None:
+        self.id = id
+        self.name = name
+        self.server = server
+        self.settings = settings
+        self.telemetry = telemetry
+        self.own_limit = own_limit
+        """The `max_tokens` in its `litellm_params`."""
+        self.watcher = Watcher(server, settings, configured_window, opted_in=opted_in, on_probe=self._probed)
+        self.memory = PromptMemory()
+        self.count_backoff = Backoff()
+        self._on_probe = on_probe
+
+    def _probed(self, heal: Heal | None) -> None:
+        window = self.watcher.window
+        if heal:
+            self.memory.forget()  # a relaunch may have changed the template or the model too
+        if self.watcher.failure:
+            self.telemetry.probe_failed(self.name)
+        elif window.live:
+            self.telemetry.window_read(self.name, self.id, window.clamp(window.live), heal)
+        self._on_probe(self)

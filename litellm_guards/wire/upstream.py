@@ -1,0 +1,47 @@
+"""Sends bodies to where LiteLLM addressed the request, through LiteLLM's own pool."""
+
+import json
+from dataclasses import dataclass
+
+import httpx
+
+from litellm_guards.core import Json
+
+_ABOUT_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
+
+
+@dataclass(frozen=True)
+class Upstream:
+    pool: httpx.AsyncClient
+    request: httpx.Request
+
+    @property
+    def read_timeout(self) -> float | None:
+        timeout: float | None = self.request.extensions.get("timeout", {}).get("read")
+        return timeout
+
+    def with_body(self, body: Json) -> httpx.Request:
+        return httpx.Request(
+            self.request.method,
+            self.request.url,
+            headers=for_another_body(self.request.headers),
+            content=json.dumps(body, separators=(",", ":")).encode(),
+            extensions=self.request.extensions,
+        )
+
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        return await self.pool.send(request, stream=True)
+
+
+def for_another_body(headers: httpx.Headers) -> httpx.Headers:
+    return httpx.Headers([(name, value) for name, value in headers.raw if name.lower().decode() not in _ABOUT_THE_BYTES])
+
+
+def json_response(status: int, body: Json, headers: httpx.Headers | None = None) -> httpx.Response:
+    headers = for_another_body(headers or httpx.Headers())
+    headers["content-type"] = "application/json"
+    return httpx.Response(status, headers=headers, content=json.dumps(body).encode())
+
+
+def is_event_stream(response: httpx.Response) -> bool:
+    return response.is_success and "application/json" not in response.headers.get("content-type", "")

@@ -1,0 +1,128 @@
+"""Keeps one deployment's window live, and knows what kind of server it has."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from litellm_guards import backends
+from litellm_guards.backends import Backend
+from litellm_guards.backends.server import NoAnswer, Server
+from litellm_guards.core import Json
+from litellm_guards.core.backoff import Backoff
+from litellm_guards.core.window import Heal, Window
+from litellm_guards.settings import Settings
+from litellm_guards.telemetry.log import logger
+
+GRACE_SECONDS = 0.25
+"""Far longer than a healthy probe takes. All but the request that started a probe give up on it after this."""
+
+
+class Watcher:
+    def __init__(
+        self,
+        server: Server,
+        settings: Settings,
+        configured: int | None,
+        *,
+        opted_in: bool,
+        on_probe: Callable[[Heal | None], None],
+    ) -> None:
+        self.window = Window(configured, settings.context_cap)
+        self.guarded = opted_in
+        self.stranger = False
+        """Whether the server has listed its models and is none that we know."""
+        self.failure: str | None = None
+        """Why the last probe failed."""
+        self._server = server
+        self._settings = settings
+        self._on_probe = on_probe
+        self._declared = backends.named(settings.backend)
+        self.backend: Backend = (self._declared or Backend)()
+        self._backoff = Backoff()
+        self._probe: asyncio.Task[bool] | None = None
+        self._probe_started = 0.0
+        self._has_probed = False
+
+    @property
+    def resting(self) -> bool:
+        return self._backoff.resting(time.monotonic())
+
+    @property
+    def hung(self) -> bool:
+        """Whether the server is not answering in time, so that no other question is worth a wait."""
+        is_late = self._probe is not None and time.monotonic() - self._probe_started >= GRACE_SECONDS
+        return is_late or self._backoff.failing
+
+    async def compare_if_due(self) -> bool:
+        """Return whether the window needs no second look: its reading is fresh, or there is none to be had for now."""
+        now = time.monotonic()
+        if self._probe is None:
+            is_due = self.window.is_due(now, self._settings.window_max_age_seconds)
+            if not is_due or self.resting or (self.stranger and not self.guarded):
+                return True
+        is_first_to_wait = self._probe is None and not self._backoff.failing
+        probe = self.start_compare()
+        # Until a first probe has ended there is no last window to fall back on.
+        patience = None if is_first_to_wait or not self._has_probed else self._probe_started + GRACE_SECONDS - now
+        if patience is None or patience > 0:
+            await asyncio.wait([probe], timeout=patience)
+        return probe.done() and probe.result()
+
+    async def compare_now(self) -> None:
+        if self._probe is not None:  # it may have read the window before the change that prompted this
+            await asyncio.wait([self._probe])
+        await asyncio.wait([self.start_compare()])
+
+    def start_compare(self) -> asyncio.Task[bool]:
+        """The probe is a task of its own, so that it is shared and outlives a client that leaves."""
+        if self._probe is None:
+            self._probe_started = time.monotonic()
+            self._probe = asyncio.create_task(self._compare())
+        return self._probe
+
+    async def _compare(self) -> bool:
+        live, self.failure = None, None
+        try:
+            async with asyncio.timeout(self._settings.probe_timeout_seconds):
+                live = await self._read()
+        except TimeoutError:
+            self.failure = f"it did not answer in {self._settings.probe_timeout_seconds:g} s"
+            self._backoff.fail(time.monotonic())
+        except NoAnswer as failure:
+            self.failure = str(failure)
+            if failure.may_pass or type(self.backend) is not Backend:
+                self._backoff.succeed()
+            else:
+                self._backoff.fail(time.monotonic())
+        except Exception:
+            self.failure = "the guard could not read its reply"
+            self._backoff.fail(time.monotonic())
+            logger.exception("guards: a window probe failed")
+        finally:
+            self._probe, self._has_probed = None, True
+        self._on_probe(self.window.confirm(live, self._probe_started) if live else None)
+        return live is not None
+
+    async def _read(self) -> int | None:
+        models = await self._list_models()
+        recognised = backends.recognise(models)
+        self.guarded |= recognised is not None
+        if models:
+            self.stranger = recognised is None
+            kind = self._declared or recognised or Backend
+            if type(self.backend) is not kind:
+                self.backend = kind()
+        if not self.guarded or type(self.backend) is Backend:
+            self._backoff.fail(time.monotonic())  # it has no window to tell, so there is no hurry to ask again
+            return None
+        live = await self.backend.window(self._server, models)
+        self._backoff.succeed()
+        return live
+
+    async def _list_models(self) -> list[Json]:
+        try:
+            return await self._server.models()
+        except NoAnswer as failure:
+            if failure.may_pass or not (self.guarded and self._declared):
+                raise
+            return []  # its kind was declared, and it may have another way to tell its window
