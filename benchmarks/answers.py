@@ -1,0 +1,131 @@
+"""How often SmolLM3-3B gets GSM8K problems right, by four ways of bounding its thought.
+
+Each reply is saved as it comes, so a run can be stopped and started again.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from openai import AsyncOpenAI
+
+from benchmarks import gsm8k
+from litellm_guards.core.report import WRAP_UP, Cause, Cut, Part, steer
+from rig import CACHE, smollm3
+from rig.llama import LlamaServer
+from rig.proxy import MASTER_KEY, Proxy, config, deployment
+
+RESULTS = CACHE / "results" / "answers.jsonl"
+WAYS = ("limit", "server_budget", "steer", "answer")
+SLOTS = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    way: str
+    budget: int
+    limit: int
+    words: str
+    """The wrap-up or the steer in use, so that results are not reused once it changes."""
+
+    def key(self, problem: gsm8k.Problem) -> str:
+        return hashlib.sha256(json.dumps([asdict(self), problem.question]).encode()).hexdigest()
+
+
+async def solve(trial: Trial, problem: gsm8k.Problem, api_base: str) -> dict[str, Any]:
+    request: dict[str, Any] = {
+        "model": "smollm3",
+        "messages": [{"role": "user", "content": problem.question + "\nPut the final number in \\boxed{}."}],
+        "max_tokens": trial.limit,
+        "temperature": 0,
+    }
+    if trial.way == "server_budget":
+        request["extra_body"] = {"thinking_budget_tokens": trial.budget, "reasoning_budget_message": trial.words}
+    turns: list[dict[str, Any]] = []
+
+    async with AsyncOpenAI(base_url=api_base, api_key=MASTER_KEY, timeout=7200, max_retries=0) as client:
+        if trial.way == "steer":
+            from litellm_guards.client import AsyncSteered, SteeringError
+
+            with contextlib.suppress(SteeringError):
+                await AsyncSteered(client, on_turn=lambda turn: turns.append(turn.model_dump())).create(**request)
+        else:
+            headers = {"x-guards-on-thinking-cut": "answer"}
+            turns.append((await client.chat.completions.create(**request, extra_headers=headers)).model_dump())
+    messages = [turn["choices"][0]["message"] for turn in turns]
+    return {
+        "key": trial.key(problem),
+        "finish_reason": turns[-1]["choices"][0]["finish_reason"],
+        "reply": "".join(message["content"] or "" for message in messages),
+        "thoughts": [message.get("reasoning_content") or "" for message in messages],
+        "tokens": sum(turn["usage"]["completion_tokens"] for turn in turns),
+    }
+
+
+def saved() -> dict[str, dict[str, Any]]:
+    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
+    return {row["key"]: row for row in map(json.loads, lines)}
+
+
+async def run(trial: Trial, problems: list[gsm8k.Problem], api_base: str) -> None:
+    slots = asyncio.Semaphore(SLOTS)
+
+    async def solve_and_save(problem: gsm8k.Problem) -> None:
+        async with slots:
+            row = await solve(trial, problem, api_base)
+        with RESULTS.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    await asyncio.gather(*map(solve_and_save, problems))
+
+
+def summary(trial: Trial, problems: list[gsm8k.Problem]) -> str:
+    done = saved()
+    rows = [done[trial.key(problem)] for problem in problems]
+    ended = sum(row["finish_reason"] == "stop" and bool(row["reply"].strip()) for row in rows)
+    right = sum(gsm8k.is_right(row["reply"], problem) for row, problem in zip(rows, problems, strict=True))
+    low, high = gsm8k.wilson(right, len(rows))
+    return (
+        f"{trial.way:14} ended with an answer {ended}/{len(rows)}   right {right}/{len(rows)} "
+        f"({low:.0%} to {high:.0%})   {mean(row['tokens'] for row in rows):.0f} tokens a problem"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", type=Path, help="a file in GSM8K's format")
+    parser.add_argument("--half", choices=["tuning", "report"], default="report", help="the file's first or second half")
+    parser.add_argument("--first", type=int, help="only this many problems of that half")
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
+    parser.add_argument("--budget", type=int, default=128)
+    parser.add_argument("--limit", type=int, default=448)
+    parser.add_argument("--wrap-up", default=WRAP_UP, help="another sentence to try, by way of server_budget")
+    options = parser.parse_args()
+
+    everything = gsm8k.read(options.problems)
+    middle = len(everything) // 2
+    problems = (everything[:middle] if options.half == "tuning" else everything[middle:])[: options.first]
+    thought_steer = steer(Cut(Cause.THINKING_BUDGET, 0, 0, Part.THOUGHT))
+    words = {"limit": "", "server_budget": options.wrap_up, "steer": f"{thought_steer}{WRAP_UP}", "answer": WRAP_UP}
+    RESULTS.parent.mkdir(parents=True, exist_ok=True)
+    for way in options.ways:
+        trial = Trial(way, options.budget, options.limit, words[way])
+        done = saved()
+        if missing := [problem for problem in problems if trial.key(problem) not in done]:
+            with LlamaServer(binary=smollm3.native_server()) as server, Proxy() as proxy:
+                server.start(smollm3.model(), 2048 * SLOTS, "--parallel", str(SLOTS), threads=2)
+                if guarded := way in ("steer", "answer"):
+                    guards = {"max_thinking_tokens": trial.budget}
+                    proxy.start(config(deployment("smollm3", server.api_base, params={"timeout": 7200}, guards=guards)))
+                asyncio.run(run(trial, missing, (proxy if guarded else server).api_base))
+        print(summary(trial, problems), flush=True)
+
+
+if __name__ == "__main__":
+    main()
