@@ -100,7 +100,9 @@ def summary(trial: Trial, problems: list[gsm8k.Problem]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", type=Path, help="a file in GSM8K's format")
-    parser.add_argument("--half", choices=["tuning", "report"], default="report", help="the file's first or second half")
+    parser.add_argument(
+        "--half", choices=["tuning", "report"], default="report", help="the file's first or second half"
+    )
     parser.add_argument("--first", type=int, help="only this many problems of that half")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--budget", type=int, default=128)

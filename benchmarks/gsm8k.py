@@ -24,7 +24,9 @@ def read(path: Path) -> list[Problem]:
                 row = json.loads(line)
                 problems.append(Problem(row["question"], Decimal(row["answer"].split("####")[1].replace(",", ""))))
             except (ValueError, LookupError, TypeError, ArithmeticError):
-                raise SystemExit(f'{path}:{number}: expected {{"question": ..., "answer": "... #### NUMBER"}}') from None
+                raise SystemExit(
+                    f'{path}:{number}: expected {{"question": ..., "answer": "... #### NUMBER"}}'
+                ) from None
     return problems
 
 

@@ -94,7 +94,9 @@ class Settings(BaseSettings):
 
     def with_headers(self, asked: Mapping[str, Any]) -> Self:
         """Apply what `read_headers` returned."""
-        allowed = {name: value for name, value in asked.items() if self.clients_may_raise or not self._loosens(name, value)}
+        allowed = {
+            name: value for name, value in asked.items() if self.clients_may_raise or not self._loosens(name, value)
+        }
         return self.model_copy(update=allowed) if allowed else self
 
     def _loosens(self, name: str, value: Any) -> bool:
@@ -121,13 +123,17 @@ def read_environment() -> tuple[Settings, list[SettingError], list[str]]:
             strangers.append(variable.upper())
             continue
         try:
-            values |= _parse(name, value, f"{variable.upper()}={_shown(value)} in the environment", Settings.model_fields)
+            values |= _parse(
+                name, value, f"{variable.upper()}={_shown(value)} in the environment", Settings.model_fields
+            )
         except SettingError as problem:
             problems.append(problem)
     settings = Settings.model_construct(**values)
     if settings.turn_log and not _writable(settings.turn_log):
         problems.append(
-            SettingError(f"{ENV_PREFIX}TURN_LOG={str(settings.turn_log)!r} in the environment: can't write a file there")
+            SettingError(
+                f"{ENV_PREFIX}TURN_LOG={str(settings.turn_log)!r} in the environment: can't write a file there"
+            )
         )
     return settings, problems, strangers
 

@@ -56,7 +56,10 @@ class Proxy(Service):
         if not isinstance(settings, Path):
             path.write_text(yaml.safe_dump(dict(settings)))
         address = ["--host", "127.0.0.1", "--port", str(self.port)]
-        self.launch([self._program, "--config", path, *address, *flags], environment({"TMPDIR": str(self.folder), **(env or {})}))
+        self.launch(
+            [self._program, "--config", path, *address, *flags],
+            environment({"TMPDIR": str(self.folder), **(env or {})}),
+        )
         return self
 
     def start(self, settings: Mapping[str, Any] | Path, *flags: str, env: Mapping[str, str] | None = None) -> Self:

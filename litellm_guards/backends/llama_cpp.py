@@ -26,12 +26,16 @@ class LlamaCpp(Backend):
                 return None
         if len(models) == 1 and (window := figure(models[0], "meta", "n_ctx")):
             return window
-        return figure(await server.get("/props", model=server.model, **_NEVER_LOAD), "default_generation_settings", "n_ctx")
+        return figure(
+            await server.get("/props", model=server.model, **_NEVER_LOAD), "default_generation_settings", "n_ctx"
+        )
 
     async def count(self, server: Server, body: Json) -> int | None:
         if self._counts_in_one_step:
             try:
-                return figure(await server.post("/v1/chat/completions/input_tokens", body, **_NEVER_LOAD), "input_tokens")
+                return figure(
+                    await server.post("/v1/chat/completions/input_tokens", body, **_NEVER_LOAD), "input_tokens"
+                )
             except NoAnswer as failure:
                 if failure.status != 404:
                     raise

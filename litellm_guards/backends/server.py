@@ -30,6 +30,19 @@ class Server:
     headers: Mapping[str, str] = field(repr=False)
     pool: Callable[[], httpx.AsyncClient]
 
+    @classmethod
+    def at(
+        cls,
+        api_base: str,
+        model: str,
+        api_key: str | None,
+        extra_headers: Mapping[str, object],
+        pool: Callable[[], httpx.AsyncClient],
+    ) -> Self:
+        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
+        headers |= {name.lower(): str(value) for name, value in extra_headers.items()}
+        return cls(httpx.URL(api_base), model, headers, pool)
+
     def url(self, path: str) -> httpx.URL:
         """`models` is under the `api_base`. `/props`, with a slash, is beside its `/v1`."""
         base = self.api_base.path.rstrip("/").removesuffix("/chat/completions")

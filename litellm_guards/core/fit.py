@@ -1,5 +1,6 @@
 """The limit in force: the least of the client's limit, the cap, and the room left in the window."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -42,6 +43,12 @@ class Overflow:
             f"prompt is too long: {self.needed} tokens > {self.window} maximum. "
             f"This model's maximum context length is {self.window} tokens (context_length_exceeded)."
         )
+
+    @classmethod
+    def quoted_in(cls, text: str) -> "Overflow | None":
+        found = re.search(r"prompt is too long: (\d{1,12}) tokens > (\d{1,12}) maximum", text)
+        overflow = found and cls(int(found[1]), int(found[2]))
+        return overflow if overflow and overflow.message in text.replace("\\'", "'") else None
 
 
 @dataclass(frozen=True)

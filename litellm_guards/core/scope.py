@@ -2,10 +2,19 @@
 
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 SELF_HOSTED_PREFIXES = ("hosted_vllm", "llamafile")
 CHAT_PREFIXES = ("openai", *SELF_HOSTED_PREFIXES, "custom_openai", "litellm_proxy", "lm_studio")
 UNKNOWN_SERVER = "its server is not one that we know; add model_info.guards to opt in"
+
+
+def split_model(model: str, provider: str | None) -> tuple[str, str]:
+    """A deployment's prefix, and its model as the server knows it. The prefix is empty where none is given."""
+    if provider:
+        return provider, model.removeprefix(f"{provider}/")
+    prefix, slash, rest = model.partition("/")
+    return (prefix, rest) if slash else ("", model)
 
 
 def why_left_out(prefix: str, api_base: str | None, model_info: Mapping[str, Any], mode: str) -> str | None:
@@ -15,6 +24,8 @@ def why_left_out(prefix: str, api_base: str | None, model_info: Mapping[str, Any
         return f"the prefix {prefix}/ is not one for OpenAI's chat API on a server of your own"
     if not api_base:
         return "it has no api_base"
+    if not _is_http(api_base):
+        return "its api_base is not an http:// or https:// URL"
     if model_info.get("mode") not in (None, "chat", "completion", "responses"):
         return "it is not a chat model"
     return None
@@ -23,3 +34,11 @@ def why_left_out(prefix: str, api_base: str | None, model_info: Mapping[str, Any
 def opted_in(prefix: str, model_info: Mapping[str, Any]) -> bool:
     """Whether to guard it whatever its server turns out to be."""
     return prefix in SELF_HOSTED_PREFIXES or model_info.get("guards") is not None
+
+
+def _is_http(api_base: str) -> bool:
+    try:
+        url = urlsplit(api_base)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and api_base.isprintable()
+    except ValueError:
+        return False

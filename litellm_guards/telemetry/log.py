@@ -3,7 +3,8 @@
 import logging
 
 from litellm_guards.core.record import Record
-from litellm_guards.core.window import Heal
+from litellm_guards.core.window import Heal, Window
+from litellm_guards.settings import HEADER_SETTINGS, Settings
 
 # A child of the proxy's logger shares its handler and its format. Its own level shows it at LiteLLM's default one.
 logger = logging.getLogger("LiteLLM Proxy.guards")
@@ -15,14 +16,32 @@ def printable(name: str) -> str:
     return name if name.isprintable() else name.encode("unicode_escape").decode()
 
 
+def guarding(model: str, server: str, window: Window, settings: Settings, failure: str | None) -> None:
+    size = f"{window.tokens} ({window.source})" if window.tokens else "unknown"
+    limits = " ".join(f"{name}={getattr(settings, name)}" for name in HEADER_SETTINGS)
+    verb = "observing" if settings.mode == "observe" else "guarding"
+    kind = f"server={server}" if failure is None else f"no reading yet, as {failure};"
+    logger.info("guards: %s %s: %s window=%s %s", verb, printable(model), kind, size, limits)
+
+
+def left_out(model: str, reason: str) -> None:
+    logger.info("guards: %s is left out: %s", printable(model), printable(reason))
+
+
 def healed(model: str, heal: Heal) -> None:
-    hint = "; the server overrides max_input_tokens, and context_cap is how to hold it lower" if heal.was_configured else ""
+    hint = (
+        "; the server overrides max_input_tokens, and context_cap is how to hold it lower"
+        if heal.was_configured
+        else ""
+    )
     logger.warning("llama window: %d -> %d (%s)%s", heal.old, heal.new, printable(model), hint)
 
 
 def turn_ended(record: Record) -> None:
     def say(done: str, would: str, rest: str) -> None:
-        logger.warning("guards: %s %s (%s)", f"would {would}" if record.observed else done, rest, printable(record.model))
+        logger.warning(
+            "guards: %s %s (%s)", f"would {would}" if record.observed else done, rest, printable(record.model)
+        )
 
     if record.repaired_messages:
         say("repaired", "repair", f"{record.repaired_messages} message(s) that a cut turn left in the history")

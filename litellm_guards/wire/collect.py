@@ -17,7 +17,9 @@ class Collector:
 
     def reply(self, ending: Ending) -> Json:
         total = self._sum.total()
-        message = {"role": "assistant"} | {key: value for key, value in total.fields.items() if value or key == "content"}
+        message = {"role": "assistant"} | {
+            key: value for key, value in total.fields.items() if value or key == "content"
+        }
         message["content"] = ending.opening + (message.get("content") or "") or self._empty_content
         for call in message.get("tool_calls", ()):
             call.pop("index", None)
@@ -25,4 +27,8 @@ class Collector:
             message["provider_specific_fields"] = {"guards": ending.report}
         last = {key: value for key, value in ending.last.choice.items() if value is not None}
         choice = {"index": 0} | total.choice | last | {"message": message, "finish_reason": ending.finish_reason}
-        return total.envelope | ending.last.envelope | {"object": "chat.completion", "choices": [choice], "usage": ending.usage}
+        return (
+            total.envelope
+            | ending.last.envelope
+            | {"object": "chat.completion", "choices": [choice], "usage": ending.usage}
+        )

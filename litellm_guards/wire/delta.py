@@ -47,7 +47,9 @@ class Sum:
 def continues(call: Json, fragment: Json) -> bool:
     """Some servers give every call the same index, or none. A new id is then what tells them apart."""
     is_another = fragment.get("id") and call.get("id") and fragment["id"] != call["id"]
-    return fragment.get("index") == call.get("index") and not (is_another and (fragment.get("function") or {}).get("name"))
+    return fragment.get("index") == call.get("index") and not (
+        is_another and (fragment.get("function") or {}).get("name")
+    )
 
 
 def _add(total: Json, part: Json) -> None:
@@ -78,5 +80,8 @@ def _zero(key: str, value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: [_plain(call) for call in item] if key == "tool_calls" and item else _plain(item) for key, item in value.items()}
+        return {
+            key: [_plain(call) for call in item] if key == "tool_calls" and item else _plain(item)
+            for key, item in value.items()
+        }
     return value.getvalue() if isinstance(value, io.StringIO) else value

@@ -129,7 +129,9 @@ class Driver:
             # Sent at once, it would find the first leg's slot still busy, take another, and lose the KV cache.
             await asyncio.sleep(min(3 * self.seconds_per_token, 2))
         async with asyncio.timeout(self._attempt.settings.probe_timeout_seconds):
-            body = await backend.carried_on(self._attempt.deployment.server, plan.body, "".join(self._thought) + WRAP_UP)
+            body = await backend.carried_on(
+                self._attempt.deployment.server, plan.body, "".join(self._thought) + WRAP_UP
+            )
         if (limit := plan.bounds.limit) and limit.sent:
             most = limit.tokens if plan.room is None else min(limit.tokens, plan.room - _WRAP_UP_ROOM)
             body = request.with_limit(body, max(most - turn.output, 1))

@@ -21,7 +21,9 @@ class Ending:
         envelope = self.last.envelope
         chunks = [self.last.chunk(self.finish_reason)]
         if self.report:
-            chunks.insert(0, Delta({"provider_specific_fields": {"guards": self.report}}, {"index": 0}, envelope).chunk())
+            chunks.insert(
+                0, Delta({"provider_specific_fields": {"guards": self.report}}, {"index": 0}, envelope).chunk()
+            )
         if self.usage_is_known:
             chunks.append(envelope | {"choices": [], "usage": self.usage})
         return chunks

@@ -7,7 +7,17 @@ from dataclasses import dataclass, replace
 from litellm_guards.backends import Backend
 from litellm_guards.backends.server import NoAnswer
 from litellm_guards.core import Json, estimate, history, memory, request
-from litellm_guards.core.fit import STARVED_PROMPT, Ask, Basis, Limit, Overflow, Prompt, fit, fits_unseen, may_be_starved
+from litellm_guards.core.fit import (
+    STARVED_PROMPT,
+    Ask,
+    Basis,
+    Limit,
+    Overflow,
+    Prompt,
+    fit,
+    fits_unseen,
+    may_be_starved,
+)
 from litellm_guards.core.turn import Bounds
 from litellm_guards.wire.attempt import Attempt
 
@@ -29,7 +39,9 @@ class Plan:
 
     def limit_alone(self) -> "Plan":
         limit = self.bounds.limit
-        return replace(self, bounds=Bounds(limit if limit and limit.sent else None, live_window=self.bounds.live_window))
+        return replace(
+            self, bounds=Bounds(limit if limit and limit.sent else None, live_window=self.bounds.live_window)
+        )
 
 
 async def make_plan(attempt: Attempt, body: Json, size: int, *, use_memory: bool = True) -> Plan:
@@ -45,7 +57,9 @@ async def make_plan(attempt: Attempt, body: Json, size: int, *, use_memory: bool
     lifted = replace(ask, client_limit=deployment.own_limit)
 
     gauge = _Gauge(attempt, backend, body, size, use_memory)
-    prompt = await gauge.measure(lifted if suspect else ask, window.tokens, needs_length=suspect) if window.tokens else None
+    prompt = (
+        await gauge.measure(lifted if suspect else ask, window.tokens, needs_length=suspect) if window.tokens else None
+    )
     if starved := suspect and prompt is not None and prompt.tokens > STARVED_PROMPT:
         ask = lifted
     fitted = fit(ask, window.tokens, prompt, backend.margin)

@@ -26,10 +26,15 @@ def event_as_chunk(event: Json) -> Json:
 def reply_as_chunk(reply: Json) -> Json:
     def text_of(kind: str) -> str:
         items = (item for item in reply["output"] if item["type"] == kind)
-        return "".join(part.get("text", "") for item in items for part in item.get("content") or item.get("summary") or ())
+        return "".join(
+            part.get("text", "") for item in items for part in item.get("content") or item.get("summary") or ()
+        )
 
     calls = "".join(item["arguments"] for item in reply["output"] if item["type"] == "function_call")
-    return _ending(reply, {"reasoning_content": text_of("reasoning"), "content": text_of("message"), **(_call(calls) if calls else {})})
+    return _ending(
+        reply,
+        {"reasoning_content": text_of("reasoning"), "content": text_of("message"), **(_call(calls) if calls else {})},
+    )
 
 
 def _call(arguments: str) -> Json:

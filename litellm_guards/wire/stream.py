@@ -19,7 +19,12 @@ HEARTBEAT_SECONDS = 1.0
 
 class GuardedStream(httpx.AsyncByteStream):
     def __init__(
-        self, driver: Driver, load: Load, merge_seconds: float, reword: Callable[[Json], Json | None], ready: list[Delta]
+        self,
+        driver: Driver,
+        load: Load,
+        merge_seconds: float,
+        reword: Callable[[Json], Json | None],
+        ready: list[Delta],
     ) -> None:
         """`ready` is what was pulled before the response began. `reword` gives our wording for an overflow."""
         self._driver = driver

@@ -85,7 +85,9 @@ class _Listener:
                     self.settle(Failure.ERROR)
                 elif data.strip():
                     event = parse_event(data)
-                    await self._read(event if "choices" in event or "type" not in event else responses.event_as_chunk(event))
+                    await self._read(
+                        event if "choices" in event or "type" not in event else responses.event_as_chunk(event)
+                    )
         except (ErrorEvent, BrokenStream, json.JSONDecodeError):
             self.settle(Failure.ERROR)
         except Exception:
@@ -115,7 +117,9 @@ class _Listener:
             dialect.finish_reason = "length" if self._has_length_stop else dialect.finish_reason
             self._feed(dialect.ending())
         # The request was not changed to ask for a running count, so the estimate is scaled to the final one.
-        thinking = round(turn.thinking * turn.output / heard) if heard and not dialect.has_running_count else turn.thinking
+        thinking = (
+            round(turn.thinking * turn.output / heard) if heard and not dialect.has_running_count else turn.thinking
+        )
         prompt = dialect.usage and dialect.usage.prompt
         self._attempt.remember_prompt(prompt)
         self._attempt.settle(

@@ -60,9 +60,15 @@ class GuardTransport(httpx.AsyncBaseTransport):
                 body = as_chat_request(body)
             plan = await make_plan(attempt, body, len(content), use_memory=use_memory)
             driven = not observing and request.streams_faithfully(plan.body)
-            outgoing = upstream.request if observing else upstream.with_body(plan.backend.streamed(plan.body) if driven else plan.body)
+            outgoing = (
+                upstream.request
+                if observing
+                else upstream.with_body(plan.backend.streamed(plan.body) if driven else plan.body)
+            )
         except Exception:
-            logger.exception("guards: a fault in the guard; this request goes unguarded (%s)", printable(attempt.deployment.name))
+            logger.exception(
+                "guards: a fault in the guard; this request goes unguarded (%s)", printable(attempt.deployment.name)
+            )
             attempt.stand_down()
             return await upstream.send(upstream.request)
 
@@ -71,7 +77,9 @@ class GuardTransport(httpx.AsyncBaseTransport):
         if plan.overflow:
             return self._refuse(plan.overflow)
         try:
-            return await (self._drive(plan, upstream, outgoing) if driven else self._pass(plan, await upstream.send(outgoing)))
+            return await (
+                self._drive(plan, upstream, outgoing) if driven else self._pass(plan, await upstream.send(outgoing))
+            )
         except _Refused as refused:
             if plan.from_memory:  # a remembered count must never be what refuses a request
                 attempt.deployment.memory.forget()
@@ -81,8 +89,12 @@ class GuardTransport(httpx.AsyncBaseTransport):
     async def _drive(self, plan: Plan, upstream: Upstream, outgoing: httpx.Request) -> httpx.Response:
         streamed, seconds = bool(plan.body.get("stream")), plan.bounds.seconds
         # A client that doesn't stream has a time-out for the whole reply, where a stream's is for each read.
-        async with _timeout(None if streamed else upstream.read_timeout, httpx.ReadTimeout("the reply was not whole in time")):
-            async with _timeout(self._attempt.started + seconds - time.monotonic() if seconds else None, deadline_timeout(seconds)):
+        async with _timeout(
+            None if streamed else upstream.read_timeout, httpx.ReadTimeout("the reply was not whole in time")
+        ):
+            async with _timeout(
+                self._attempt.started + seconds - time.monotonic() if seconds else None, deadline_timeout(seconds)
+            ):
                 response = await upstream.send(outgoing)
             if not is_event_stream(response):
                 return await self._pass(plan, response)
@@ -102,7 +114,9 @@ class GuardTransport(httpx.AsyncBaseTransport):
     async def _stream(self, plan: Plan, driver: Driver, response: httpx.Response) -> httpx.Response:
         # While the status is unsent, a time-out or an overflow can still be an ordinary error that LiteLLM falls back on.
         ready: list[Delta] = []
-        while driver.turn.state is State.WAITING and (plan.bounds.seconds or (plan.backend.refuses_in_stream and not ready)):
+        while driver.turn.state is State.WAITING and (
+            plan.bounds.seconds or (plan.backend.refuses_in_stream and not ready)
+        ):
             ready += await driver.pull()
 
         def reword(error: Json) -> Json | None:

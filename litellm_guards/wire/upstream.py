@@ -34,7 +34,9 @@ class Upstream:
 
 
 def for_another_body(headers: httpx.Headers) -> httpx.Headers:
-    return httpx.Headers([(name, value) for name, value in headers.raw if name.lower().decode() not in _ABOUT_THE_BYTES])
+    return httpx.Headers(
+        [(name, value) for name, value in headers.raw if name.lower().decode() not in _ABOUT_THE_BYTES]
+    )
 
 
 def json_response(status: int, body: Json, headers: httpx.Headers | None = None) -> httpx.Response:

@@ -1,0 +1,65 @@
+"""Where LiteLLM sends a deployment's requests, with which key, and through which pool."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import httpx
+import litellm
+from litellm.llms.custom_httpx.http_handler import get_async_httpx_client
+from litellm.proxy import proxy_server
+from litellm.secret_managers.main import get_secret_bool, get_secret_str
+from litellm.utils import load_credentials_from_list
+
+from litellm_guards.backends.server import Server
+from litellm_guards.core import Json
+from litellm_guards.core.scope import CHAT_PREFIXES, split_model
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    prefix: str
+    model: str
+    api_base: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    extra_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ssl_verify: Any = None
+
+    @classmethod
+    def of(cls, litellm_params: Json) -> Self:
+        """LiteLLM resolves credentials and the environment's fallbacks only after our hook, so do as it will."""
+        params = dict(litellm_params)
+        prefix, model = split_model(params["model"], params.get("custom_llm_provider"))
+        if prefix and prefix not in CHAT_PREFIXES:  # resolving some providers starts a log-in
+            return cls(prefix, model)
+        load_credentials_from_list(params)
+        api_base, api_key = params.get("base_url") or params.get("api_base"), params.get("api_key")
+        with suppress(litellm.exceptions.BadRequestError):
+            _, prefix, own_key, api_base = litellm.get_llm_provider(model, prefix or None, api_base, api_key)
+            api_key = api_key or own_key
+        if prefix == "openai":
+            in_environment = get_secret_str("OPENAI_BASE_URL") or get_secret_str("OPENAI_API_BASE")
+            api_base = api_base or litellm.api_base or in_environment
+        api_key = api_key or litellm.api_key or litellm.openai_key or get_secret_str("OPENAI_API_KEY")
+        headers = {**(params.get("headers") or litellm.headers or {}), **(params.get("extra_headers") or {})}
+        return cls(prefix, model, api_base, api_key, headers, params.get("ssl_verify"))
+
+    @property
+    def uses_openai_sdk(self) -> bool:
+        return self.prefix != "hosted_vllm" and not get_secret_bool("EXPERIMENTAL_OPENAI_BASE_LLM_HTTP_HANDLER")
+
+    def is_target_of(self, kwargs: Json) -> bool:
+        """False where the caller supplied an `api_base` of its own."""
+        asked = kwargs.get("base_url") or kwargs.get("api_base") or self.api_base
+        return str(asked).rstrip("/") == str(self.api_base).rstrip("/")
+
+    def pool(self) -> httpx.AsyncClient:
+        """LiteLLM's own, so that its TLS and proxy settings hold. It is asked for each time, as it expires."""
+        if litellm.aclient_session is not None and self.uses_openai_sdk:
+            return litellm.aclient_session
+        tls = {"ssl_verify": self.ssl_verify}
+        return get_async_httpx_client(self.prefix, tls, proxy_server.shared_aiohttp_session).client
+
+    def server(self) -> Server:
+        return Server.at(str(self.api_base), self.model, self.api_key, self.extra_headers, self.pool)
