@@ -6,24 +6,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import httpx
 import yaml
 
+from rig import ROOT, turns
 from rig.process import Service
 
 CALLBACK = "litellm_guards.proxy.guards"
+SPY = "rig.spy.spy"
 MASTER_KEY = "sk-rig-only-on-loopback"
 
 
 def deployment(
     name: str, api_base: str, prefix: str = "hosted_vllm", params: Mapping[str, Any] | None = None, **model_info: Any
 ) -> dict[str, Any]:
-    litellm_params = {"model": f"{prefix}/{name}", "api_base": api_base, "api_key": "none", **(params or {})}
+    litellm_params = {"model": f"{prefix}/model", "api_base": api_base, "api_key": "none", **(params or {})}
     return {"model_name": name, "litellm_params": litellm_params, "model_info": model_info}
 
 
-def config(*deployments: Mapping[str, Any], guarded: bool = True, **sections: Any) -> dict[str, Any]:
+def config(*deployments: Mapping[str, Any], guarded: bool = True, spy: bool = False, **sections: Any) -> dict[str, Any]:
     defaults: dict[str, dict[str, Any]] = {
-        "litellm_settings": {"callbacks": [CALLBACK] if guarded else []},
+        "litellm_settings": {"callbacks": [CALLBACK] * guarded + [SPY] * spy},
         "router_settings": {"num_retries": 0, "disable_cooldowns": True},
     }
     merged = {name: {**section, **sections.pop(name, {})} for name, section in defaults.items()}
@@ -38,6 +41,7 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # or each start downloads a price list
         "LITELLM_MODE": "PRODUCTION",  # or LiteLLM loads any .env above its own folder
         "PYTHONUNBUFFERED": "1",
+        "PYTHONPATH": str(ROOT),
         **(extra or {}),
     }
 
@@ -49,6 +53,25 @@ class Proxy(Service):
         super().__init__(port)
         self.api_base = f"{self.url}/v1"
         self._program = Path(python).with_name("litellm")
+        self.http = httpx.Client(
+            base_url=self.url,
+            headers={"authorization": f"Bearer {MASTER_KEY}"},
+            timeout=180,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=128, keepalive_expiry=2),
+            trust_env=False,
+        )
+
+    def ask(self, *what: Any, **how: Any) -> turns.Reply:
+        return turns.ask(self.http, *what, **how)
+
+    def add(self, entry: Mapping[str, Any]) -> str:
+        """Add a model to a proxy that has the spy, and return its name."""
+        self.http.post("/spy/models", json=entry).raise_for_status()
+        return str(entry["model_name"])
+
+    def lines(self, *parts: str) -> list[str]:
+        """The lines of the log that hold all of these."""
+        return [line for line in self.log.splitlines() if all(part in line for part in parts)]
 
     def spawn(self, settings: Mapping[str, Any] | Path, *flags: str, env: Mapping[str, str] | None = None) -> Self:
         """Start without waiting, so that several proxies can load at once."""
@@ -64,3 +87,7 @@ class Proxy(Service):
 
     def start(self, settings: Mapping[str, Any] | Path, *flags: str, env: Mapping[str, str] | None = None) -> Self:
         return self.spawn(settings, *flags, env=env).wait_until_ready()
+
+    def __exit__(self, *_: object) -> None:
+        self.http.close()
+        super().__exit__()

@@ -1,6 +1,6 @@
 """The httpx transport that LiteLLM sends a guarded attempt through.
 
-It sits below LiteLLM, so a cut looks like the server's own `length` stop: all three APIs, billing and logging just work.
+It sits below LiteLLM, so a cut looks like the server's own `length` stop: all three APIs, billing and logging work.
 """
 
 import asyncio
@@ -112,11 +112,9 @@ class GuardTransport(httpx.AsyncBaseTransport):
                 raise
 
     async def _stream(self, plan: Plan, driver: Driver, response: httpx.Response) -> httpx.Response:
-        # While the status is unsent, a time-out or an overflow can still be an ordinary error that LiteLLM falls back on.
+        # While the status is unsent, a time-out or an overflow can still be an error that LiteLLM falls back on.
         ready: list[Delta] = []
-        while driver.turn.state is State.WAITING and (
-            plan.bounds.seconds or (plan.backend.refuses_in_stream and not ready)
-        ):
+        while driver.turn.state is State.WAITING and (plan.bounds.seconds or plan.backend.refuses_in_stream):
             ready += await driver.pull()
 
         def reword(error: Json) -> Json | None:

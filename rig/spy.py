@@ -1,0 +1,43 @@
+"""A second callback, which lets a test add models to a running proxy and look inside it."""
+
+import asyncio
+import gc
+from collections import deque
+from typing import Any
+
+from litellm.integrations.custom_logger import CustomLogger
+from litellm.proxy import proxy_server
+from litellm.types.router import Deployment
+
+_successes: deque[dict[str, Any]] = deque(maxlen=200)
+
+
+class Spy(CustomLogger):
+    async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        logged = kwargs["standard_logging_object"]
+        _successes.append({name: logged[name] for name in ("model_group", "prompt_tokens", "completion_tokens")})
+
+
+@proxy_server.app.post("/spy/models")
+async def add_model(entry: dict[str, Any]) -> None:
+    proxy_server.llm_router.upsert_deployment(Deployment(**entry))
+
+
+@proxy_server.app.get("/spy/successes")
+async def successes(model: str) -> list[dict[str, Any]]:
+    return [logged for logged in _successes if logged["model_group"] == model]
+
+
+@proxy_server.app.get("/spy/tasks")
+async def tasks() -> int:
+    return len(asyncio.all_tasks())
+
+
+@proxy_server.app.get("/spy/objects")
+async def objects() -> dict[str, int]:
+    gc.collect()
+    modules = [type(thing).__module__ for thing in gc.get_objects()]
+    return {"all": len(modules), "guard": sum(str(module).startswith("litellm_guards") for module in modules)}
+
+
+spy = Spy()

@@ -1,0 +1,104 @@
+import itertools
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from rig import scripted
+from rig.llama import LlamaServer
+from rig.proxy import Proxy, config, deployment
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=120)
+settings.load_profile("seeded")
+
+_names = (f"m{number:04}" for number in itertools.count())
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("GUARDS_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def own():
+    """Keeps a server or a proxy until the test ends."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+def _llama(model, window=40192):
+    with LlamaServer() as server:
+        yield server.start(scripted.model(model), window)
+
+
+@pytest.fixture(scope="session")
+def ruminator():
+    yield from _llama("ruminator")
+
+
+@pytest.fixture(scope="session")
+def thinker():
+    yield from _llama("thinker")
+
+
+@pytest.fixture(scope="session")
+def caller():
+    yield from _llama("caller")
+
+
+@pytest.fixture(scope="session")
+def small():
+    yield from _llama("thinker", 2048)
+
+
+@pytest.fixture(scope="session")
+def proxy():
+    with Proxy() as proxy:
+        yield proxy.start(config(spy=True), env={"GUARDS_TURN_LOG": str(proxy.folder / "turns.jsonl")})
+        assert proxy.lines("guards:", "fault") == proxy.lines("guards: could not") == []
+        assert proxy.lines("NOT guarded") == proxy.lines("was never") == proxy.lines("Unclosed") == []
+
+
+@pytest.fixture(scope="session")
+def bare():
+    with Proxy() as proxy:
+        yield proxy.start(config(guarded=False, spy=True))
+
+
+@pytest.fixture
+def serve(proxy):
+    """Puts a server behind the shared proxy, under a name of its own and with these settings."""
+
+    def serve(server, prefix="hosted_vllm", *, name=None, params=None, info=None, **guards):
+        info = ({"guards": guards} if guards else {}) | (info or {})
+        return proxy.add(deployment(name or next(_names), server.api_base, prefix, params, **info))
+
+    return serve
+
+
+@pytest.fixture
+def serve_both(serve, bare):
+    """The same, and behind the proxy that has no guard too."""
+
+    def serve_both(server, prefix="hosted_vllm", params=None, **guards):
+        name = serve(server, prefix, params=params, **guards)
+        return bare.add(deployment(name, server.api_base, prefix, params))
+
+    return serve_both
+
+
+@pytest.fixture(params=["chat", "messages", "responses"])
+def api(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["streamed", "whole"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture(params=["openai", "hosted_vllm"])
+def prefix(request):
+    return request.param
