@@ -7,12 +7,14 @@ from litellm_guards.backends.sglang import Sglang
 from litellm_guards.backends.vllm import Vllm
 from litellm_guards.core import Json
 
+__all__ = ["Backend", "Refusal", "named", "read_refusal", "recognise"]
+
 KNOWN: tuple[type[Backend], ...] = (LlamaCpp, LlamaSwap, Vllm, Sglang)
 
 
 def named(name: str) -> type[Backend] | None:
     """The backend for the setting of that name, and None for `auto`."""
-    return next((backend for backend in (*KNOWN, Backend) if backend.name == name), None)
+    return Backend if name == Backend.name else next((backend for backend in KNOWN if backend.name == name), None)
 
 
 def recognise(models: list[Json]) -> type[Backend] | None:

@@ -1,5 +1,6 @@
 """Any OpenAI-compatible server, and the base of the ones that we know more about."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -45,6 +46,8 @@ class Backend:
     """Whether an overflow may come as the first event under a 200."""
     frees_slot_late = False
     """Whether a closed turn keeps its KV cache to itself for a token or two."""
+    headers: ClassVar[Mapping[str, str]] = {}
+    """Added to each POST."""
     empty_content: str | None = None
     """The `content` of a non-streamed reply that has none."""
 

@@ -1,5 +1,8 @@
 """llama.cpp's llama-server, alone or in router mode."""
 
+from dataclasses import replace
+from typing import ClassVar
+
 from litellm_guards.backends.generic import Backend, Refusal, Usage, with_reply
 from litellm_guards.backends.server import NoAnswer, Server, figure
 from litellm_guards.core import Json
@@ -14,6 +17,9 @@ class LlamaCpp(Backend):
     can_count = True
     can_carry_on = True
     frees_slot_late = True
+    # It closes the socket after a stream, and a router after any POST, yet says keep-alive. The pool would hand that
+    # socket to the next request, which would then fail.
+    headers: ClassVar = {"connection": "close"}
     empty_content = ""
 
     def __init__(self) -> None:
@@ -26,16 +32,13 @@ class LlamaCpp(Backend):
                 return None
         if len(models) == 1 and (window := figure(models[0], "meta", "n_ctx")):
             return window
-        return figure(
-            await server.get("/props", model=server.model, **_NEVER_LOAD), "default_generation_settings", "n_ctx"
-        )
+        properties = await server.get("/props", model=server.model, **_NEVER_LOAD)
+        return figure(properties, "default_generation_settings", "n_ctx")
 
     async def count(self, server: Server, body: Json) -> int | None:
         if self._counts_in_one_step:
             try:
-                return figure(
-                    await server.post("/v1/chat/completions/input_tokens", body, **_NEVER_LOAD), "input_tokens"
-                )
+                return figure(await self._post(server, "/v1/chat/completions/input_tokens", body), "input_tokens")
             except NoAnswer as failure:
                 if failure.status != 404:
                     raise
@@ -43,13 +46,16 @@ class LlamaCpp(Backend):
         if has_media(body["messages"]):  # /tokenize would see the text alone
             return None
         text = {"model": server.model, "content": await self.prompt_end(server, body), "add_special": True}
-        return len((await server.post("/tokenize", text, **_NEVER_LOAD)).get("tokens") or ()) or None
+        return len((await self._post(server, "/tokenize", text)).get("tokens") or ()) or None
 
     async def prompt_end(self, server: Server, body: Json) -> str:
-        prompt = (await server.post("/apply-template", body, **_NEVER_LOAD)).get("prompt")
+        prompt = (await self._post(server, "/apply-template", body)).get("prompt")
         if not isinstance(prompt, str):
             raise NoAnswer("its reply has no prompt", 200)
         return prompt
+
+    async def _post(self, server: Server, path: str, body: Json) -> Json:
+        return await replace(server, headers={**server.headers, **self.headers}).post(path, body, **_NEVER_LOAD)
 
     def streamed(self, body: Json) -> Json:
         return super().streamed(body) | {"timings_per_token": True}

@@ -9,7 +9,7 @@ from litellm_guards.backends.sglang import Sglang
 from litellm_guards.backends.vllm import Vllm
 from litellm_guards.core import Json
 
-_BEHIND = {backend.owner: backend for backend in (LlamaCpp, Vllm, Sglang)}
+_BEHIND: dict[object, type[Backend]] = {backend.owner: backend for backend in (LlamaCpp, Vllm, Sglang)}
 
 
 class LlamaSwap(Backend):

@@ -1,5 +1,7 @@
 """Puts the guard's transport under one attempt, in the kind of client that LiteLLM will use for it."""
 
+from typing import Any
+
 import httpx
 import litellm
 from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
@@ -19,7 +21,7 @@ def chat_client(endpoint: Endpoint, kwargs: Json, transport: httpx.AsyncBaseTran
     api_key = kwargs.get("api_key") or endpoint.api_key
     if api_key is None:
         return None  # LiteLLM has its own error for this
-    http = httpx.AsyncClient(transport=transport, trust_env=False)
+    http: Any = httpx.AsyncClient(transport=transport, trust_env=False)  # newer SDKs take it, but name another type
     return AsyncOpenAI(api_key=api_key, base_url=endpoint.api_base, http_client=http, max_retries=0)
 
 

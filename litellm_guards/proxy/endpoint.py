@@ -56,7 +56,7 @@ class Endpoint:
 
     def pool(self) -> httpx.AsyncClient:
         """LiteLLM's own, so that its TLS and proxy settings hold. It is asked for each time, as it expires."""
-        if litellm.aclient_session is not None and self.uses_openai_sdk:
+        if isinstance(litellm.aclient_session, httpx.AsyncClient) and self.uses_openai_sdk:
             return litellm.aclient_session
         tls = {"ssl_verify": self.ssl_verify}
         return get_async_httpx_client(self.prefix, tls, proxy_server.shared_aiohttp_session).client

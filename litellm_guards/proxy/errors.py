@@ -6,7 +6,7 @@ from litellm.proxy._types import ProxyException
 from litellm_guards.core import Json
 
 
-class ClientError(ProxyException, HTTPException):
+class ClientError(ProxyException, HTTPException):  # type: ignore[misc]
     """A 400 with its own `code`. LiteLLM takes only an `HTTPException` from a hook, and writes the status there."""
 
     def __init__(self, message: str, code: str, headers: dict[str, str] | None = None) -> None:

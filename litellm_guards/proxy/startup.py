@@ -8,6 +8,7 @@ from litellm.integrations.custom_logger import CustomLogger
 from litellm.proxy import proxy_server
 
 from litellm_guards.config import setting_problems
+from litellm_guards.core import Json
 from litellm_guards.proxy.callback import Guards
 from litellm_guards.proxy.metrics import serve_metrics
 from litellm_guards.proxy.registry import Registry
@@ -21,7 +22,7 @@ _ROUTER_WAIT_SECONDS = 120
 
 
 def start() -> Guards:
-    config = proxy_server.proxy_config.get_config_state()
+    config: Json = dict(proxy_server.proxy_config.get_config_state())
     settings, problems, strangers = read_environment()
     for variable in strangers:
         logger.warning("guards: %s is no setting, and is ignored", printable(variable))

@@ -17,7 +17,7 @@ class Collector:
 
     def reply(self, ending: Ending) -> Json:
         total = self._sum.total()
-        message = {"role": "assistant"} | {
+        message: Json = {"role": "assistant"} | {
             key: value for key, value in total.fields.items() if value or key == "content"
         }
         message["content"] = ending.opening + (message.get("content") or "") or self._empty_content

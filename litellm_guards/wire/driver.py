@@ -135,7 +135,7 @@ class Driver:
         if (limit := plan.bounds.limit) and limit.sent:
             most = limit.tokens if plan.room is None else min(limit.tokens, plan.room - _WRAP_UP_ROOM)
             body = request.with_limit(body, max(most - turn.output, 1))
-        response = await self._upstream.send(self._upstream.with_body(backend.streamed(body)))
+        response = await self._upstream.send(self._upstream.with_body(backend.streamed(body), backend.headers))
         self._leg = Leg(response, Dialect(backend, body, start=turn.output))
         if not is_event_stream(response):
             raise NoAnswer("it would not carry on", response.status_code)

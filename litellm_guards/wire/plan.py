@@ -126,7 +126,7 @@ class _Gauge:
         self._attempt.prompt_digest = digests[-1]
         recalled = self._attempt.deployment.memory.recall(self._body, digests) if self._use_memory else None
         if recalled is None or recalled.before == recalled.after:
-            return recalled and recalled.tokens
+            return recalled.tokens if recalled else None
         before, after = await asyncio.gather(self._count(recalled.before), self._count(recalled.after))
         return recalled.tokens + after - before if before and after else None
 

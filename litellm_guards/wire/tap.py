@@ -120,7 +120,7 @@ class _Listener:
         thinking = (
             round(turn.thinking * turn.output / heard) if heard and not dialect.has_running_count else turn.thinking
         )
-        prompt = dialect.usage and dialect.usage.prompt
+        prompt = dialect.usage.prompt if dialect.usage else None
         self._attempt.remember_prompt(prompt)
         self._attempt.settle(
             dialect.finish_reason or unless_finished,

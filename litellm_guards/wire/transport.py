@@ -60,11 +60,8 @@ class GuardTransport(httpx.AsyncBaseTransport):
                 body = as_chat_request(body)
             plan = await make_plan(attempt, body, len(content), use_memory=use_memory)
             driven = not observing and request.streams_faithfully(plan.body)
-            outgoing = (
-                upstream.request
-                if observing
-                else upstream.with_body(plan.backend.streamed(plan.body) if driven else plan.body)
-            )
+            fitted = plan.backend.streamed(plan.body) if driven else plan.body
+            outgoing = upstream.request if observing else upstream.with_body(fitted, plan.backend.headers)
         except Exception:
             logger.exception(
                 "guards: a fault in the guard; this request goes unguarded (%s)", printable(attempt.deployment.name)
@@ -119,7 +116,7 @@ class GuardTransport(httpx.AsyncBaseTransport):
 
         def reword(error: Json) -> Json | None:
             refusal = backends.read_refusal(error)
-            return refusal and self._refusal_body(self._overflow(plan, refusal))
+            return self._refusal_body(self._overflow(plan, refusal)) if refusal else None
 
         stream = GuardedStream(driver, self._load, self._attempt.settings.merge_seconds, reword, ready)
         return httpx.Response(response.status_code, headers=for_another_body(response.headers), stream=stream)

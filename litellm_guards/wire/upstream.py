@@ -1,6 +1,7 @@
 """Sends bodies to where LiteLLM addressed the request, through LiteLLM's own pool."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import httpx
@@ -20,11 +21,13 @@ class Upstream:
         timeout: float | None = self.request.extensions.get("timeout", {}).get("read")
         return timeout
 
-    def with_body(self, body: Json) -> httpx.Request:
+    def with_body(self, body: Json, extra_headers: Mapping[str, str]) -> httpx.Request:
+        headers = for_another_body(self.request.headers)
+        headers.update(extra_headers)
         return httpx.Request(
             self.request.method,
             self.request.url,
-            headers=for_another_body(self.request.headers),
+            headers=headers,
             content=json.dumps(body, separators=(",", ":")).encode(),
             extensions=self.request.extensions,
         )

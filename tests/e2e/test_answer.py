@@ -42,7 +42,9 @@ def test_auto_answers_on_the_apis_that_cannot_carry_a_steer(proxy, serve, rumina
 
 
 def test_it_goes_on_to_a_tool_call(proxy, serve, caller, api, stream):
-    reply = proxy.ask(serve(caller, max_thinking_tokens=3, on_thinking_cut="answer"), api=api, stream=stream, tools=True)
+    reply = proxy.ask(
+        serve(caller, max_thinking_tokens=3, on_thinking_cut="answer"), api=api, stream=stream, tools=True
+    )
     [[name, arguments]] = reply.calls
     assert (name, json.loads(arguments), reply.finishes) == ("remove", {"path": "src/old/cache"}, ["tool_calls"])
 

@@ -38,7 +38,11 @@ def test_an_overflow_falls_back_and_is_fitted_afresh(proxy, serve, small, thinke
     first, second = serve(small, prefix), serve(thinker, prefix)
     fallbacks = [{first: [second]}]
     reply = proxy.ask(first, " the" * 3000, api=api, stream=stream, limit=20000, context_window_fallbacks=fallbacks)
-    assert (reply.text, reply.header("context-window"), reply.header("max-output-tokens")) == (ANSWER_TEXT, 40192, 20000)
+    assert (reply.text, reply.header("context-window"), reply.header("max-output-tokens")) == (
+        ANSWER_TEXT,
+        40192,
+        20000,
+    )
 
 
 @pytest.mark.parametrize(
