@@ -47,7 +47,7 @@ class Backend:
     frees_slot_late = False
     """Whether a closed turn keeps its KV cache to itself for a token or two."""
     headers: ClassVar[Mapping[str, str]] = {}
-    """Added to each POST."""
+    """Added to each chat request."""
     empty_content: str | None = None
     """The `content` of a non-streamed reply that has none."""
 

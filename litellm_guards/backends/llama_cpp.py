@@ -1,6 +1,5 @@
 """llama.cpp's llama-server, alone or in router mode."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 from litellm_guards.backends.generic import Backend, Refusal, Usage, with_reply
@@ -38,7 +37,8 @@ class LlamaCpp(Backend):
     async def count(self, server: Server, body: Json) -> int | None:
         if self._counts_in_one_step:
             try:
-                return figure(await self._post(server, "/v1/chat/completions/input_tokens", body), "input_tokens")
+                reply = await server.post("/v1/chat/completions/input_tokens", body, **_NEVER_LOAD)
+                return figure(reply, "input_tokens")
             except NoAnswer as failure:
                 if failure.status != 404:
                     raise
@@ -46,16 +46,13 @@ class LlamaCpp(Backend):
         if has_media(body["messages"]):  # /tokenize would see the text alone
             return None
         text = {"model": server.model, "content": await self.prompt_end(server, body), "add_special": True}
-        return len((await self._post(server, "/tokenize", text)).get("tokens") or ()) or None
+        return len((await server.post("/tokenize", text, **_NEVER_LOAD)).get("tokens") or ()) or None
 
     async def prompt_end(self, server: Server, body: Json) -> str:
-        prompt = (await self._post(server, "/apply-template", body)).get("prompt")
+        prompt = (await server.post("/apply-template", body, **_NEVER_LOAD)).get("prompt")
         if not isinstance(prompt, str):
             raise NoAnswer("its reply has no prompt", 200)
         return prompt
-
-    async def _post(self, server: Server, path: str, body: Json) -> Json:
-        return await replace(server, headers={**server.headers, **self.headers}).post(path, body, **_NEVER_LOAD)
 
     def streamed(self, body: Json) -> Json:
         return super().streamed(body) | {"timings_per_token": True}

@@ -65,6 +65,7 @@ class Server:
 
     async def _ask(self, method: str, path: str, query: Mapping[str, str], content: bytes | None) -> Json:
         headers = httpx.Headers(self.headers)
+        headers["connection"] = "close"  # an idle connection holds one of llama-server's few threads for 5 s
         if content is not None:
             headers["content-type"] = "application/json"
         url = self.url(path).copy_merge_params(query)

@@ -1,6 +1,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from rig import scripted
@@ -146,3 +147,12 @@ def test_refresh_compares_now(proxy, serve, own):
     assert (row["healed_from"], row["window"]) == (1000, 2000)
     assert "127.0.0.1" not in response.text
     assert "sk-hidden" not in response.text
+
+
+def test_probes_leave_no_idle_connections_to_use_up_the_servers_threads(proxy, serve, own):
+    server = own(LlamaServer()).start(scripted.model("thinker"), 4096)
+    models = [serve(server) for _ in range(24)]
+    rows = proxy.http.get("/guards/windows").json()["windows"]
+    assert [row["window"] for row in rows if row["model"] in models] == [4096] * 24
+    links = psutil.Process(server.pid).net_connections
+    wait_for(lambda: all(link.status != psutil.CONN_ESTABLISHED for link in links()), seconds=3)
