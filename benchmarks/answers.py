@@ -16,6 +16,8 @@ from typing import Any
 from openai import AsyncOpenAI
 
 from benchmarks import gsm8k
+from litellm_guards.client import AsyncSteered, SteeringError, Turn
+from litellm_guards.client.turn import TurnReader
 from litellm_guards.core.report import WRAP_UP, Cause, Cut, Part, steer
 from rig import CACHE, smollm3
 from rig.llama import LlamaServer
@@ -47,24 +49,22 @@ async def solve(trial: Trial, problem: gsm8k.Problem, api_base: str) -> dict[str
     }
     if trial.way == "server_budget":
         request["extra_body"] = {"thinking_budget_tokens": trial.budget, "reasoning_budget_message": trial.words}
-    turns: list[dict[str, Any]] = []
-
+    if trial.way == "answer":
+        request["extra_headers"] = {"x-guards-on-thinking-cut": "answer"}
+    turns: list[Turn] = []
     async with AsyncOpenAI(base_url=api_base, api_key=MASTER_KEY, timeout=7200, max_retries=0) as client:
         if trial.way == "steer":
-            from litellm_guards.client import AsyncSteered, SteeringError
-
             with contextlib.suppress(SteeringError):
-                await AsyncSteered(client, on_turn=lambda turn: turns.append(turn.model_dump())).create(**request)
+                await AsyncSteered(client, on_turn=turns.append).create(**request)
         else:
-            headers = {"x-guards-on-thinking-cut": "answer"}
-            turns.append((await client.chat.completions.create(**request, extra_headers=headers)).model_dump())
-    messages = [turn["choices"][0]["message"] for turn in turns]
+            (reader := TurnReader()).read(await client.chat.completions.create(**request))
+            turns.append(reader.turn())
     return {
         "key": trial.key(problem),
-        "finish_reason": turns[-1]["choices"][0]["finish_reason"],
-        "reply": "".join(message["content"] or "" for message in messages),
-        "thoughts": [message.get("reasoning_content") or "" for message in messages],
-        "tokens": sum(turn["usage"]["completion_tokens"] for turn in turns),
+        "finish_reason": turns[-1].finish_reason,
+        "reply": "".join(turn.text for turn in turns),
+        "thoughts": [turn.thought for turn in turns],
+        "tokens": sum(turn.usage.completion_tokens for turn in turns if turn.usage),
     }
 
 

@@ -1,0 +1,247 @@
+/**
+ * litellm-guards for pi: steers the model after a cut turn, and keeps pi's cached window live.
+ *
+ * The steering rule is that of core/steering.py, and both are tested against one table of cases.
+ */
+import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+
+const MOST_STEERS = 3;
+const NOTES_CHARACTERS = 4000;
+const NOTES_HEADING = "Notes from the reasoning that was cut off:\n";
+const GAP = "\n[...]\n";
+const NEAR_EMPTY_TOKENS = 8;
+const COMPARE_MILLISECONDS = 3000; // a little over the proxy's own deadline for a probe
+
+export interface Report {
+  cause: string;
+  limit?: number;
+  steer: string | null;
+}
+
+export type Move = "done" | "steer" | "compact" | "give_up";
+
+export class Steering {
+  private steers = 0;
+
+  get asksForAnswer(): boolean {
+    return this.steers >= MOST_STEERS;
+  }
+
+  userSpoke(): void {
+    this.steers = 0;
+  }
+
+  turnEnded(finishReason: string, report: Report | undefined): Move {
+    if (finishReason !== "length") {
+      this.steers = 0;
+      return "done";
+    }
+    if (!report) return "done";
+    if (report.cause === "context_window") return "compact";
+    if (this.steers >= MOST_STEERS || !report.steer) return "give_up";
+    this.steers += 1;
+    return "steer";
+  }
+}
+
+/** What to carry forward, since pi leaves a cut thought out: how it began, and above all where it got to. */
+export function notes(thought: string): string {
+  const characters = [...thought.trim()];
+  const head = NOTES_CHARACTERS / 4;
+  if (characters.length > NOTES_CHARACTERS) {
+    characters.splice(head, characters.length - NOTES_CHARACTERS + GAP.length, GAP);
+  }
+  return characters.length ? NOTES_HEADING + characters.join("") : "";
+}
+
+function say(ctx: ExtensionContext, line: string, level: "info" | "warning" = "info"): void {
+  if (ctx.hasUI) ctx.ui.notify(line, level);
+  else console.error(line);
+}
+
+/** One selection of a model, and the compares that it has left. */
+interface Selection {
+  mark: string;
+  unspent: Set<"before" | "after">;
+  triedBefore: boolean;
+  isGroup: boolean;
+  isUnguarded: boolean;
+}
+
+class Healer {
+  private readonly pi: ExtensionAPI;
+  private current?: Selection;
+
+  constructor(pi: ExtensionAPI) {
+    this.pi = pi;
+  }
+
+  selection(ctx: ExtensionContext): Selection {
+    const mark = selectionMark(ctx);
+    if (this.current?.mark !== mark) {
+      const unspent = new Set(["before", "after"] as const);
+      this.current = { mark, unspent, triedBefore: false, isGroup: false, isUnguarded: false };
+    }
+    return this.current;
+  }
+
+  async beforeRequest(ctx: ExtensionContext): Promise<void> {
+    const selection = this.selection(ctx);
+    if (selection.triedBefore) return;
+    selection.triedBefore = true;
+    await this.spend(ctx, "before");
+  }
+
+  async requestSettled(ctx: ExtensionContext, wasNearEmpty: boolean): Promise<void> {
+    const selection = this.selection(ctx);
+    selection.triedBefore = false;
+    await this.spend(ctx, wasNearEmpty && !selection.unspent.has("after") ? "before" : "after");
+  }
+
+  /** A response's header costs no compare. In a group it is one deployment's, so there it may only lower. */
+  async sawWindow(ctx: ExtensionContext, window: number): Promise<void> {
+    const selection = this.selection(ctx);
+    selection.isUnguarded = false;
+    if (!selection.isGroup || window < (ctx.model?.contextWindow ?? 0)) await this.heal(ctx, window);
+  }
+
+  /** Throws, with the reason, where there is no live window to be had. */
+  async compare(ctx: ExtensionContext): Promise<void> {
+    const selection = this.selection(ctx);
+    const windows = await liveWindows(ctx);
+    if (this.selection(ctx) !== selection) throw new Error("another model was selected meanwhile");
+    selection.isUnguarded = windows === undefined;
+    if (windows === undefined) throw new Error("its provider is no guarded proxy");
+    if (!windows.length) throw new Error("the proxy has no live window for it");
+    selection.isGroup = windows.length > 1;
+    await this.heal(ctx, Math.min(...windows));
+  }
+
+  private async spend(ctx: ExtensionContext, which: "before" | "after"): Promise<void> {
+    const selection = this.selection(ctx);
+    if (selection.isUnguarded || !selection.unspent.has(which)) return;
+    try {
+      await this.compare(ctx);
+      selection.unspent.delete(which);
+    } catch {
+      // A failed or late compare spends nothing, and the last window stands.
+    }
+  }
+
+  private async heal(ctx: ExtensionContext, window: number): Promise<void> {
+    const { model } = ctx;
+    if (!model || model.contextWindow === window) return;
+    const selection = this.selection(ctx);
+    const level = this.pi.getThinkingLevel(); // setModel resets it
+    if (!(await this.pi.setModel({ ...model, contextWindow: window }))) return;
+    this.pi.setThinkingLevel(level);
+    selection.mark = selectionMark(ctx); // our own change is no new selection
+    this.current = selection;
+    say(ctx, `llama window: ${model.contextWindow} -> ${window} (${model.id})`);
+  }
+}
+
+/** pi fires no event when the same model is selected again, but it does write each selection to the history. */
+function selectionMark(ctx: ExtensionContext): string {
+  const change = ctx.sessionManager.getEntries().findLast((entry) => entry.type === "model_change");
+  return `${ctx.model?.provider}/${ctx.model?.id}/${change?.id}`;
+}
+
+/** The window of each deployment of the selected model. Undefined where its provider has no such route. */
+async function liveWindows(ctx: ExtensionContext): Promise<number[] | undefined> {
+  const { model } = ctx;
+  if (!model) throw new Error("no model is selected");
+  const auth = await ctx.modelRegistry.getApiKeyAndHeaders(model);
+  if (!auth.ok) throw new Error(auth.error);
+  const headers = new Headers(auth.apiKey ? { authorization: `Bearer ${auth.apiKey}` } : {});
+  for (const [name, value] of Object.entries(auth.headers ?? {})) if (value) headers.set(name, value);
+  const root = (auth.baseUrl ?? model.baseUrl).replace(/(\/v1)?\/*$/, "");
+  const signal = AbortSignal.timeout(COMPARE_MILLISECONDS);
+  const response = await fetch(`${root}/guards/windows`, { headers, signal, redirect: "error" });
+  const body = await response.text();
+  if (response.status === 404) return undefined;
+  if (!response.ok) throw new Error(`the proxy answered HTTP ${response.status}`);
+  const rows: { model: string; window: number | null; error: string | null }[] = JSON.parse(body).windows;
+  return rows.flatMap((row) => (row.model === model.id && row.window && !row.error ? [row.window] : []));
+}
+
+function heal(pi: ExtensionAPI, healer: Healer): void {
+  // `input` comes before pi checks whether to compact. A run that another extension starts has only the second.
+  pi.on("input", (_, ctx) => healer.beforeRequest(ctx));
+  pi.on("before_agent_start", (_, ctx) => healer.beforeRequest(ctx));
+
+  pi.on("after_provider_response", async ({ headers }, ctx) => {
+    const window = Number(headers["x-guards-context-window"]);
+    if (window > 0) await healer.sawWindow(ctx, window);
+  });
+
+  pi.on("message_end", async ({ message }, ctx) => {
+    if (message.role !== "assistant" || message.stopReason === "aborted") return;
+    await healer.requestSettled(ctx, message.stopReason === "length" && message.usage.output <= NEAR_EMPTY_TOKENS);
+  });
+
+  pi.registerCommand("llama-window", {
+    description: "Compare the model's context window with the live one",
+    handler: async (_, ctx) => {
+      const before = ctx.model?.contextWindow;
+      try {
+        await healer.compare(ctx);
+        if (ctx.model?.contextWindow === before) say(ctx, `llama window: ${before} (${ctx.model?.id}), unchanged`);
+      } catch (error) {
+        say(ctx, `llama window: could not compare ${ctx.model?.id}: ${(error as Error).message}`, "warning");
+      }
+    },
+  });
+}
+
+function steer(pi: ExtensionAPI, healer: Healer): void {
+  const steering = new Steering();
+  let report: Report | undefined;
+  let isSummarising = false;
+
+  pi.on("input", ({ source }) => {
+    if (source !== "extension") steering.userSpoke();
+  });
+
+  // Nothing steers a summary, and a cut one fails the whole compaction.
+  pi.on("session_before_compact", () => void (isSummarising = true));
+  pi.on("session_before_tree", () => void (isSummarising = true));
+  pi.on("session_compact", () => void (isSummarising = false));
+  pi.on("session_compact_failed", () => void (isSummarising = false));
+  pi.on("turn_start", () => void (isSummarising = false));
+
+  pi.on("before_provider_headers", ({ headers }, ctx) => {
+    report = undefined;
+    if (steering.asksForAnswer || (isSummarising && !healer.selection(ctx).isUnguarded)) {
+      headers["x-guards-on-thinking-cut"] = "answer";
+    }
+  });
+
+  pi.on("provider_stream_event", ({ data }) => {
+    type Chunk = { choices?: { delta?: { provider_specific_fields?: { guards?: Report } } }[] } | undefined;
+    report = (data as Chunk)?.choices?.[0]?.delta?.provider_specific_fields?.guards ?? report;
+  });
+
+  pi.on("message_end", ({ message }, ctx) => {
+    if (message.role !== "assistant" || message.stopReason === "error" || message.stopReason === "aborted") return;
+    const move = steering.turnEnded(message.stopReason, report);
+    if (move === "steer") {
+      const hasText = message.content.some((part) => part.type === "text" && part.text.trim());
+      const thought = message.content.map((part) => (part.type === "thinking" ? part.thinking : "")).join("");
+      const content = [hasText ? "" : notes(thought), report?.steer].filter(Boolean).join("\n\n");
+      // A queued steer also keeps pi from taking the cut for an overflow.
+      pi.sendMessage({ customType: "guards-steer", content, display: false }, { deliverAs: "steer", triggerTurn: true });
+      say(ctx, `guards: the turn was cut (${report?.cause}); steering the model`);
+    } else if (move === "give_up") {
+      // As an error, pi shows it in every mode, runs no call of it, and doesn't compact.
+      const errorMessage = `guards: gave up, as the turn was still cut (${report?.cause}) after ${MOST_STEERS} steers.`;
+      return { message: { ...message, stopReason: "error" as const, errorMessage } };
+    }
+  });
+}
+
+export default function guards(pi: ExtensionAPI): void {
+  const healer = new Healer(pi);
+  heal(pi, healer);
+  steer(pi, healer);
+}

@@ -1,0 +1,124 @@
+"""The steering client, sync and async."""
+
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Generic, Literal, TypeVar, overload
+
+from openai import APIError, AsyncOpenAI, OpenAI
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+from litellm_guards.client.exchange import Exchange, Owed
+from litellm_guards.client.turn import Turn
+from litellm_guards.core.fit import Overflow
+from litellm_guards.core.request import whole_number
+
+Client = TypeVar("Client", OpenAI, AsyncOpenAI)
+
+
+class _Base(Generic[Client]):
+    def __init__(self, client: Client, *, on_turn: Callable[[Turn], None] | None = None) -> None:
+        """`on_turn` is called as each turn ends, cut ones included."""
+        self.window: int | None = None
+        """The live window, as of the latest response or `read_window`."""
+        self._client: Client = client
+        self._on_turn = on_turn
+        self._owed: OrderedDict[str, Owed] = OrderedDict()
+
+    @property
+    def _windows_url(self) -> str:
+        return str(self._client.base_url).rstrip("/").removesuffix("/v1") + "/guards/windows"
+
+    def _take_listing(self, listing: Any, model: str) -> int | None:
+        windows = (row["window"] for row in listing["windows"] if row["model"] == model)
+        self.window = min(filter(None, windows), default=None)
+        return self.window
+
+    def _take_headers(self, headers: Mapping[str, str]) -> None:
+        self.window = whole_number(headers.get("x-guards-context-window")) or self.window
+
+    @contextmanager
+    def _overflow_as_ours(self, exchange: Exchange) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            if overflow := Overflow.quoted_in(error.message):
+                self.window = overflow.window
+                raise exchange.out_of_room(overflow.message) from error
+            raise
+
+
+class Steered(_Base[OpenAI]):
+    @overload
+    def create(self, *, stream: Literal[True], **request: Any) -> Iterator[ChatCompletionChunk]: ...
+    @overload
+    def create(self, *, stream: Literal[False] = False, **request: Any) -> ChatCompletion: ...
+    def create(self, *, stream: bool = False, **request: Any) -> ChatCompletion | Iterator[ChatCompletionChunk]:
+        """`chat.completions.create`, steered past cuts. Raises `GaveUp` or `NeedsCompaction` where it can't be."""
+        exchange = Exchange(request | {"stream": stream}, self._owed, self._on_turn)
+        if stream:
+            return self._chunks(exchange, self._send(exchange))
+        while True:
+            completion: ChatCompletion = self._send(exchange)
+            if exchange.take_completion(completion):
+                return completion
+
+    def read_window(self, model: str) -> int | None:
+        """Ask the proxy for a model's live window: the smallest, where it has several deployments."""
+        return self._take_listing(self._client.get(self._windows_url, cast_to=object), model)
+
+    def _send(self, exchange: Exchange) -> Any:
+        with self._overflow_as_ours(exchange):
+            response = self._client.chat.completions.with_raw_response.create(**exchange.next_request())
+        self._take_headers(response.headers)
+        return response.parse()
+
+    def _chunks(self, exchange: Exchange, stream: Any) -> Iterator[ChatCompletionChunk]:
+        while True:
+            with stream, self._overflow_as_ours(exchange):
+                yield from filter(exchange.take_chunk, stream)
+            if (ending := exchange.end_stream()) is not None:
+                yield from ending
+                return
+            stream = self._send(exchange)
+
+
+class AsyncSteered(_Base[AsyncOpenAI]):
+    @overload
+    async def create(self, *, stream: Literal[True], **request: Any) -> AsyncIterator[ChatCompletionChunk]: ...
+    @overload
+    async def create(self, *, stream: Literal[False] = False, **request: Any) -> ChatCompletion: ...
+    async def create(
+        self, *, stream: bool = False, **request: Any
+    ) -> ChatCompletion | AsyncIterator[ChatCompletionChunk]:
+        """`chat.completions.create`, steered past cuts. Raises `GaveUp` or `NeedsCompaction` where it can't be."""
+        exchange = Exchange(request | {"stream": stream}, self._owed, self._on_turn)
+        if stream:
+            return self._chunks(exchange, await self._send(exchange))
+        while True:
+            completion: ChatCompletion = await self._send(exchange)
+            if exchange.take_completion(completion):
+                return completion
+
+    async def read_window(self, model: str) -> int | None:
+        """Ask the proxy for a model's live window: the smallest, where it has several deployments."""
+        return self._take_listing(await self._client.get(self._windows_url, cast_to=object), model)
+
+    async def _send(self, exchange: Exchange) -> Any:
+        with self._overflow_as_ours(exchange):
+            response = await self._client.chat.completions.with_raw_response.create(**exchange.next_request())
+        self._take_headers(response.headers)
+        return response.parse()
+
+    async def _chunks(self, exchange: Exchange, stream: Any) -> AsyncIterator[ChatCompletionChunk]:
+        while True:
+            with self._overflow_as_ours(exchange):
+                async with stream:
+                    async for chunk in stream:
+                        if exchange.take_chunk(chunk):
+                            yield chunk
+            if (ending := exchange.end_stream()) is not None:
+                for chunk in ending:
+                    yield chunk
+                return
+            stream = await self._send(exchange)

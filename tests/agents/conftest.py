@@ -1,0 +1,9 @@
+import pytest
+
+from rig.agents import Agents
+from rig.proxy import MASTER_KEY
+
+
+@pytest.fixture
+def agents(proxy, tmp_path):
+    return Agents(tmp_path, proxy.api_base, MASTER_KEY)

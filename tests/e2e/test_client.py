@@ -1,0 +1,110 @@
+import asyncio
+
+import pytest
+from openai import AsyncOpenAI, BadRequestError, OpenAI
+
+from litellm_guards.client import AsyncSteered, GaveUp, NeedsCompaction, Steered
+from litellm_guards.core.steering import NOTES_HEADING
+from rig.fakes.generic import FakeServer
+from rig.fakes.relay import Relay
+from rig.fakes.script import Finish, call, muse, say
+from rig.proxy import MASTER_KEY
+from rig.scripted import ANSWER_TEXT
+
+HELLO = {"role": "user", "content": "Hello"}
+
+
+class Agent:
+    """Asks through either client, streamed or not, and keeps each turn."""
+
+    def __init__(self, proxy, is_async, stream, run):
+        self.turns, self._is_async, self._stream, self._run = [], is_async, stream, run
+        steered, client = (AsyncSteered, AsyncOpenAI) if is_async else (Steered, OpenAI)
+        self.client = client(base_url=proxy.api_base, api_key=MASTER_KEY, max_retries=0)
+        self.steered = steered(self.client, on_turn=self.turns.append)
+
+    def result(self, value):
+        return self._run(value) if self._is_async else value
+
+    def ask(self, model, *messages, **request):
+        """The text, and each finish reason that the caller saw."""
+        reply = self.result(self.steered.create(model=model, messages=messages, stream=self._stream, **request))
+        if not self._stream:
+            return reply.choices[0].message.content, [reply.choices[0].finish_reason]
+        choices = [
+            choice for chunk in self.result(_listed(reply) if self._is_async else reply) for choice in chunk.choices
+        ]
+        text = "".join(choice.delta.content or "" for choice in choices)
+        return text, [choice.finish_reason for choice in choices if choice.finish_reason]
+
+
+async def _listed(chunks):
+    return [chunk async for chunk in chunks]
+
+
+@pytest.fixture(params=[False, True], ids=["sync", "async"])
+def agent(request, proxy, stream):
+    with asyncio.Runner() as runner:
+        agent = Agent(proxy, request.param, stream, runner.run)
+        yield agent
+        agent.result(agent.client.close())
+
+
+def test_the_third_steer_gets_the_answer(agent, serve, own, ruminator):
+    relay = own(Relay(ruminator.url))
+    assert agent.ask(serve(relay, max_thinking_tokens=40), HELLO) == (ANSWER_TEXT, ["stop"])
+    assert [turn.report["action"] for turn in agent.turns] == ["stopped"] * 3 + ["answered"]
+    assert relay.chats[1]["messages"] == [
+        HELLO,
+        {"role": "assistant", "content": NOTES_HEADING + agent.turns[0].thought.strip()},
+        {"role": "user", "content": agent.turns[0].report["steer"]},
+    ]
+    assert agent.steered.window == 40192
+
+
+def test_it_gives_up_where_the_last_turn_is_cut_too(agent, serve, own):
+    server = own(FakeServer([*muse(99), Finish()]))
+    with pytest.raises(GaveUp, match="after 3 steers: thinking_budget at 10"):
+        agent.ask(serve(server, max_thinking_tokens=10), HELLO)
+    assert len(server.chats) == 4
+
+
+def test_a_cut_answer_is_joined_to_its_end(agent, serve, own):
+    server = own(FakeServer(lambda body: [*say("one two three" if len(body["messages"]) == 1 else " three"), Finish()]))
+    assert agent.ask(serve(server), HELLO, max_tokens=2) == ("one two three", ["stop"])
+
+
+def test_whole_calls_are_handed_over_and_the_steer_follows_their_results(agent, serve, own):
+    server = own(FakeServer([*call("remove", "{}"), *call("remove", '{"path": "src/old"}', 1), Finish()]))
+    model, result = serve(server), {"role": "tool", "tool_call_id": "call_0", "content": "done"}
+    assert agent.ask(model, HELLO, max_tokens=4)[1] == ["length"]
+    assert agent.turns[0].call_ids == ("call_0",)
+    for _ in range(2):
+        agent.ask(model, HELLO, result, max_tokens=4)
+        assert "smaller pieces" in server.chats[-1]["messages"][-1]["content"]
+    with pytest.raises(GaveUp):
+        agent.ask(model, HELLO, result, max_tokens=4)
+    agent.ask(model, HELLO, result, HELLO, max_tokens=4)
+    assert server.chats[-1]["messages"][-1] == HELLO
+
+
+def test_a_prompt_that_overflows_needs_compaction(agent, serve, small):
+    with pytest.raises(NeedsCompaction, match="2048 maximum"):
+        agent.ask(serve(small), {"role": "user", "content": " the" * 3000})
+    assert agent.steered.window == 2048
+
+
+def test_a_turn_that_fills_the_window_needs_compaction(agent, serve, ruminator):
+    with pytest.raises(NeedsCompaction, match="end of the window"):
+        agent.ask(serve(ruminator, context_cap=400), HELLO)
+    assert len(agent.turns) == 1
+
+
+def test_other_errors_are_the_sdks_own(agent, serve, small):
+    with pytest.raises(BadRequestError, match="x-guards-loop-detection"):
+        agent.ask(serve(small), HELLO, extra_headers={"x-guards-loop-detection": "perhaps"})
+
+
+def test_the_window_can_be_read_before_any_turn(agent, serve, small, thinker):
+    group = serve(thinker, name=serve(small))
+    assert agent.result(agent.steered.read_window(group)) == agent.steered.window == 2048
