@@ -15,7 +15,8 @@ from litellm_guards.proxy.errors import ClientError
 from litellm_guards.proxy.notes import APIS, Notes
 from litellm_guards.proxy.registry import Registry
 from litellm_guards.settings import SettingError
-from litellm_guards.telemetry.log import logger, printable
+from litellm_guards.telemetry.log import logger
+from litellm_guards.text import printable
 from litellm_guards.wire.merge import Load
 from litellm_guards.wire.transport import GuardTransport
 

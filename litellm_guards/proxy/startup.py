@@ -15,7 +15,8 @@ from litellm_guards.proxy.registry import Registry
 from litellm_guards.proxy.routes import add_routes
 from litellm_guards.settings import SettingError, read_environment
 from litellm_guards.telemetry import Telemetry
-from litellm_guards.telemetry.log import logger, printable
+from litellm_guards.telemetry.log import logger
+from litellm_guards.text import printable
 
 OLDEST_LITELLM = "1.108.22"
 _ROUTER_WAIT_SECONDS = 120

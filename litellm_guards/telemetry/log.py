@@ -5,15 +5,11 @@ import logging
 from litellm_guards.core.record import Record
 from litellm_guards.core.window import Heal, Window
 from litellm_guards.settings import HEADER_SETTINGS, Settings
+from litellm_guards.text import printable
 
 # A child of the proxy's logger shares its handler and its format. Its own level shows it at LiteLLM's default one.
 logger = logging.getLogger("LiteLLM Proxy.guards")
 logger.setLevel(logging.INFO)
-
-
-def printable(name: str) -> str:
-    """A name that can't break out of its line."""
-    return name if name.isprintable() else name.encode("unicode_escape").decode()
 
 
 def guarding(model: str, server: str, window: Window, settings: Settings, failure: str | None) -> None:

@@ -16,7 +16,8 @@ from litellm_guards.core import Json, estimate, request
 from litellm_guards.core.fit import Overflow
 from litellm_guards.core.record import Failure
 from litellm_guards.core.turn import State
-from litellm_guards.telemetry.log import logger, printable
+from litellm_guards.telemetry.log import logger
+from litellm_guards.text import printable
 from litellm_guards.wire.attempt import Attempt
 from litellm_guards.wire.collect import Collector
 from litellm_guards.wire.delta import Delta

@@ -1,0 +1,115 @@
+"""Reads a LiteLLM config as LiteLLM does, without importing it."""
+
+import os
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from litellm_guards.cli.output import Unusable
+from litellm_guards.core import Json
+
+LARGEST_BYTES = 8 * 1024 * 1024
+_REFERENCE = "os.environ/"
+
+Section = Annotated[Json, BeforeValidator(lambda value: {} if value is None else value)]
+OrNone = BeforeValidator(lambda value: [] if value is None else value)
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, protected_namespaces=())
+
+    model_name: str
+    litellm_params: Json
+    model_info: Section = {}
+
+
+class Credential(BaseModel):
+    credential_name: str
+    credential_values: Section = {}
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())
+
+    model_list: Annotated[list[Entry], OrNone] = []
+    credential_list: Annotated[list[Credential], OrNone] = []
+    litellm_settings: Section = {}
+    environment_variables: Section = {}
+
+
+def read_config(path: Path) -> Config:
+    try:
+        return Config.model_validate(_with_includes(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Unusable(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def export_variables(config: Config) -> None:
+    """LiteLLM does this after it has replaced each `os.environ/NAME`, so those never see these."""
+    for name, value in resolved(config.environment_variables).items():
+        if value is not None:
+            os.environ[name] = str(value)
+
+
+def variable_in(value: object) -> str | None:
+    return value.removeprefix(_REFERENCE) if isinstance(value, str) and value.startswith(_REFERENCE) else None
+
+
+def resolved(section: Json, variables: Mapping[str, str] = os.environ, depth: int = 2) -> Json:
+    """With each `os.environ/NAME` replaced. Nothing that the guard reads lies deeper than two levels."""
+
+    def resolve(value: Any) -> Any:
+        if isinstance(value, dict) and depth > 1:
+            return resolved(value, variables, depth - 1)
+        return value if (name := variable_in(value)) is None else variables.get(name)
+
+    return {key: resolve(value) for key, value in section.items()}
+
+
+def _with_includes(root: Path) -> Json:
+    """Breadth first, each file once. A list is extended, and any other value is replaced."""
+    config: Json = {}
+    waiting, seen = deque([root]), set()
+    while waiting:
+        if (path := waiting.popleft()).resolve() in seen:
+            continue
+        seen.add(path.resolve())
+        part = _read_yaml(path)
+        names = part.pop("include", [])
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise Unusable(f"{path}: include should be a list of paths")
+        for name in names:
+            places = (path.parent / name, root.parent / name)
+            waiting.append(next(filter(os.path.exists, places), places[0]))
+        for key, value in part.items():
+            extends = isinstance(value, list) and isinstance(config.get(key), list)
+            config[key] = config[key] + value if extends else value
+    return config
+
+
+def _read_yaml(path: Path) -> Json:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_BYTES + 1)
+        if len(content) > LARGEST_BYTES:
+            raise Unusable(f"{path} is over {LARGEST_BYTES} bytes, the limit for a config")
+        config = yaml.safe_load(content.decode("utf-8-sig")) or {}
+    except OSError as error:
+        raise Unusable(f"can't read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Unusable(f"{path} is not UTF-8 text, so LiteLLM can't read it either; save it as UTF-8") from None
+    except yaml.MarkedYAMLError as error:  # its own message quotes the line, which may hold a key
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise Unusable(f"{path}{line} is not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise Unusable(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise Unusable(f"{path} is nested too deeply to read") from None
+    if not isinstance(config, dict):
+        raise Unusable(f"{path} should be a mapping, with model_list in it")
+    return config

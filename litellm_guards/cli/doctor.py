@@ -1,0 +1,54 @@
+"""`litellm-guards doctor`."""
+
+import asyncio
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from dotenv import load_dotenv
+
+from litellm_guards.cli.config_file import read_config
+from litellm_guards.cli.diagnosis import Diagnosis, diagnose
+from litellm_guards.cli.output import AsJson, Unusable, explained, show, show_json, show_table
+
+
+def doctor(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="The proxy's config file.")],
+    env_file: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="The proxy's variables.", show_default=".env")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a LiteLLM config against its running servers. Exits 1 on a problem."""
+    with explained(as_json):
+        try:
+            load_dotenv(env_file or ".env", encoding="utf-8-sig")
+        except ValueError:
+            raise Unusable(f"{env_file or '.env'} is not UTF-8 text; save it as UTF-8") from None
+        diagnosis = asyncio.run(diagnose(read_config(config)))
+    if as_json:
+        show_json(asdict(diagnosis))
+    else:
+        _show(diagnosis)
+    raise typer.Exit(bool(diagnosis.problems))
+
+
+def _show(diagnosis: Diagnosis) -> None:
+    show_table(
+        ["model", "server", "configured", "live", "guarded"],
+        (
+            [found.model, found.server, found.configured_window, found.live_window, ", ".join(found.guarded) or "no"]
+            for found in diagnosis.models
+        ),
+    )
+    for found in diagnosis.models:
+        if found.left_out:
+            show(f"{found.model} is left out: {found.left_out}", "dim")
+    for warning in diagnosis.warnings:
+        show(f"warning: {warning}", "yellow")
+    for problem in diagnosis.problems:
+        show(f"problem: {problem.problem}", "red")
+        show(f"    fix: {problem.fix}")
+    if not diagnosis.problems:
+        show("No problems.", "green")

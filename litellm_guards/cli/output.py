@@ -1,0 +1,49 @@
+"""How the commands print. Names from a config, a log or a server stay text: no markup, no control characters."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from litellm_guards.text import printable
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class Unusable(Exception):
+    """Input that a command can't work with. The message names the cause."""
+
+
+@contextmanager
+def explained(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except Unusable as error:
+        if as_json:
+            show_json({"error": str(error)})
+        else:
+            Console(stderr=True).print(Text(f"error: {printable(str(error))}", "red"), soft_wrap=True)
+        raise typer.Exit(1) from None
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def show(line: str, style: str = "") -> None:
+    Console().print(Text(printable(line), style), soft_wrap=True)
+
+
+def show_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
+    Console().print(table)

@@ -1,0 +1,121 @@
+"""`litellm-guards report`."""
+
+import math
+from dataclasses import asdict
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from litellm_guards.cli.output import AsJson, explained, show, show_json, show_table
+from litellm_guards.cli.turn_file import TurnFile, read_turns
+from litellm_guards.core import Json
+from litellm_guards.core.tuning import BUDGETS, MOST_CUT, Traffic
+
+_PERCENTS = (50, 90, 99)
+_EDGES = (0, 125, 250, *BUDGETS, None)
+_BAR_WIDTH = 18
+_FEW_TURNS = 100
+
+
+def report(
+    turn_log: Annotated[Path, typer.Argument(metavar="TURN_LOG", help="The file that GUARDS_TURN_LOG names.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show how long each model thinks, and which budget suits it."""
+    with explained(as_json):
+        turns = read_turns(turn_log)
+    models = [_summary(model, traffic) for model, traffic in sorted(turns.traffic.items())]
+    if as_json:
+        show_json({"models": models, "notes": _file_notes(turns)})
+        return
+    for summary in models:
+        _show_summary(summary)
+    for note in _file_notes(turns):
+        show(note, "yellow")
+
+
+def _summary(model: str, traffic: Traffic) -> Json:
+    kinds = {"thinking": traffic.thinking, "output": traffic.output}
+    budget = traffic.recommended()
+    return {
+        "model": model,
+        "turns": traffic.output.total(),
+        "thoughts_cut_short": traffic.cut_short.total(),
+        **{kind: {f"p{n}": lengths.percentile(n) for n in _PERCENTS} for kind, lengths in kinds.items()},
+        "histogram": [
+            {"from": low, **{kind: lengths.between(low, high or math.inf) for kind, lengths in kinds.items()}}
+            for low, high in pairwise(_EDGES)
+            if low is not None
+        ],
+        "budgets": [asdict(traffic.effect(budget)) for budget in BUDGETS],
+        "recommended_budget": budget,
+        "config": budget and f"guards: {{max_thinking_tokens: {budget}}}",
+        "notes": _model_notes(traffic, budget),
+    }
+
+
+def _model_notes(traffic: Traffic, budget: int | None) -> list[str]:
+    notes, turns = [], traffic.output.total()
+    if cut := traffic.cut_short.total():
+        notes.append(
+            f"Cuts hide the true tail: {cut} thought(s) ({cut / turns:.1%}) were cut short, the shortest at "
+            f"{min(traffic.cut_short)} tokens. Figures from there up, and all savings, are lower bounds. "
+            "mode: observe shows the whole tail."
+        )
+    if budget is None:
+        notes.append("This model did no thinking, so no budget would change a turn.")
+    elif (effect := traffic.effect(budget)).turns_cut + effect.turns_unknown > MOST_CUT:
+        notes.append(
+            f"This log can't show that {budget} cuts {MOST_CUT:.0%} of turns or fewer. Try it, and look again."
+        )
+    if turns < _FEW_TURNS:
+        notes.append(f"Only {turns} turn(s): too few to show a tail.")
+    return notes
+
+
+def _file_notes(turns: TurnFile) -> list[str]:
+    notes = {
+        f"Skipped {turns.torn} torn line(s), the first at line {turns.first_torn}.": turns.torn,
+        f"Left out {turns.without_output} turn(s) with no output, such as refusals.": turns.without_output,
+        "The log has no turns with output yet.": not turns.traffic,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _show_summary(summary: Json) -> None:
+    kinds, buckets = ("thinking", "output"), summary["histogram"]
+    show(f"{summary['model']}: {summary['turns']} turns", "bold")
+    show_table(["tokens", *summary["output"]], ([kind, *summary[kind].values()] for kind in kinds))
+
+    tallest = max(bucket[kind] for bucket in buckets for kind in kinds)
+    highest = max(bucket["from"] for bucket in buckets if any(bucket[kind] for kind in kinds))
+    show_table(
+        ["tokens from", *kinds],
+        (
+            [
+                bucket["from"],
+                *(f"{'█' * math.ceil(_BAR_WIDTH * bucket[k] / tallest)} {bucket[k]}".strip() for k in kinds),
+            ]
+            for bucket in buckets
+            if bucket["from"] <= highest
+        ),
+    )
+    show_table(
+        ["budget", "turns cut", "output saved"],
+        (
+            [
+                effect["budget"],
+                f"{effect['turns_cut']:.1%}"
+                + (f" to {effect['turns_cut'] + effect['turns_unknown']:.1%}" if effect["turns_unknown"] else ""),
+                f"{effect['tokens_saved']:.1%}" + (" or more" if summary["thoughts_cut_short"] else ""),
+            ]
+            for effect in summary["budgets"]
+        ),
+    )
+    for note in summary["notes"]:
+        show(note, "yellow")
+    if summary["config"]:
+        show(f"Recommended, under its model_info:  {summary['config']}", "green")
+    show("")

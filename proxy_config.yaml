@@ -1,0 +1,26 @@
+# A guarded LiteLLM proxy in front of one server of your own:
+#
+#   LLAMA_API_BASE=http://127.0.0.1:8080/v1 LITELLM_MASTER_KEY=sk-... litellm --config proxy_config.yaml
+#
+# Tune it with GUARDS_* variables, or under model_info.guards. docs/settings.md lists them.
+
+litellm_settings:
+  callbacks: ["litellm_guards.proxy.guards"]
+
+model_list:
+  # For the pi extension and the steering client: a cut thought ends with `length` and a steer.
+  - model_name: local
+    litellm_params: &server
+      model: hosted_vllm/local # llama-server takes any name; vLLM and a router need the model's own
+      api_base: os.environ/LLAMA_API_BASE
+      api_key: os.environ/LLAMA_API_KEY # may be unset
+      keepalive_seconds: 15 # pings the client while a long tool call is held back
+
+  # For agents as they come: a cut thought is carried on to an answer.
+  - model_name: local-answer
+    litellm_params: *server
+    model_info:
+      guards: {on_thinking_cut: answer}
+
+general_settings:
+  master_key: os.environ/LITELLM_MASTER_KEY

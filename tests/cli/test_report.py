@@ -1,0 +1,101 @@
+import json
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from litellm_guards.cli.turn_file import read_turns
+
+VERSION_1 = Path(__file__).with_name("turns_v1.jsonl")
+
+
+def line(thinking, output=None, **fields):
+    sample = json.loads(VERSION_1.read_text().splitlines()[0])
+    return json.dumps(sample | {"thinking_tokens": thinking, "output_tokens": output or thinking + 100} | fields)
+
+
+def cut(thinking, **fields):
+    return line(thinking, thinking, finish_reason="length", action="stopped", cut_in="thought", **fields)
+
+
+@pytest.fixture
+def report(command, tmp_path):
+    def report(lines, *flags):
+        (tmp_path / "log").write_bytes(lines if isinstance(lines, bytes) else "\n".join(lines).encode())
+        return command("report", "log", *flags)
+
+    return report
+
+
+def test_a_log_of_version_1_opens_whole(command):
+    data = command("report", VERSION_1, "--json").data
+    [model] = data["models"]
+    assert (model["turns"], model["thoughts_cut_short"]) == (3, 2)
+    assert model["thinking"] == {"p50": 600, "p90": 8000, "p99": 8000}
+    assert data["notes"] == ["Left out 1 turn(s) with no output, such as refusals."]
+
+
+def test_percentiles_savings_and_the_recommendation(report):
+    lines = [line(100)] * 89 + [line(1500)] * 9 + [line(20000)] * 2
+    [model] = report(lines, "--json").data["models"]
+    assert model["thinking"] == {"p50": 100, "p90": 1500, "p99": 20000}
+    assert model["output"] == {"p50": 200, "p90": 1600, "p99": 20100}
+    saved = (9 * 500 + 2 * 19000) / (89 * 200 + 9 * 1600 + 2 * 20100)
+    assert model["budgets"][1] == {"budget": 1000, "turns_cut": 0.11, "tokens_saved": saved, "turns_unknown": 0}
+    assert (model["config"], model["notes"]) == ("guards: {max_thinking_tokens: 2000}", [])
+    shown = report(lines).stdout
+    assert "█" * 18 + " 89" in shown
+    assert model["config"] in shown
+
+
+def test_it_says_where_cuts_hide_the_tail(report):
+    [model] = report([line(100)] * 80 + [cut(1000)] * 20, "--json").data["models"]
+    assert [(row["turns_cut"], row["turns_unknown"]) for row in model["budgets"][1:3]] == [(0.2, 0), (0, 0.2)]
+    assert model["recommended_budget"] == 2000
+    assert "20 thought(s) (20.0%) were cut short, the shortest at 1000" in model["notes"][0]
+    assert "can't show" in model["notes"][1]
+
+
+def test_an_observed_cut_hides_nothing_unless_the_thought_never_ended(report):
+    lines = [line(9000, mode="observe", action="stopped", cut_in="thought"), cut(30000, mode="observe")]
+    assert report(lines, "--json").data["models"][0]["thoughts_cut_short"] == 1
+
+
+def test_a_line_torn_anywhere_is_skipped_with_a_note(report):
+    whole = line(100)
+    data = report([whole, *(whole[:end] for end in range(1, len(whole)))], "--json").data
+    assert data["models"][0]["turns"] == 1
+    assert data["notes"] == [f"Skipped {len(whole) - 1} torn line(s), the first at line 2."]
+
+
+def test_a_log_saved_on_windows_reads_as_a_clean_one(report):
+    lines = [line(100), line(900)]
+    assert report(("\ufeff" + "\r\n\r\n".join(lines) + "\r\n").encode(), "--json").data == report(lines, "--json").data
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ([line(1), line(1, version=2)], "line 2: format version 2"),
+        ([line(-1)], "line 1 is no turn: thinking_tokens"),
+        (["INFO: started"], "line 1 is no turn"),
+        (line(1).encode("utf-16"), "not UTF-8"),
+        (b"x" * 2_000_000, "no turn log"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_would_be_misread_gets_its_cause(report, content, cause):
+    result = report(content)
+    assert result.exit_code == 1
+    assert cause in result.stderr
+
+
+def test_memory_is_flat(tmp_path):
+    peaks = []
+    for turns in (2000, 2000, 20000):
+        (tmp_path / "log").write_text((line(100) + "\n") * turns)
+        tracemalloc.start()
+        read_turns(tmp_path / "log")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 50_000
