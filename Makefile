@@ -1,0 +1,56 @@
+# Each command does its own set-up: Python packages go to $(VENV), servers, models and agents to .cache.
+
+PYTHON ?= python3
+PORT ?= 4000
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := $(BIN)/uv pip install --quiet --compile-bytecode
+NEWEST := .venv-newest
+
+.PHONY: run demo test test-agents test-newest lint bench bench-answers constraints
+
+run: $(VENV)/.installed
+	@exec $(BIN)/python -m rig.run $(PORT)
+
+demo: $(VENV)/.installed
+	@$(BIN)/python -m rig.demo
+
+test: $(VENV)/.installed
+	$(BIN)/pytest --ignore tests/agents $(ARGS)
+
+test-agents: $(VENV)/.installed
+	$(BIN)/pytest tests/agents $(ARGS)
+
+# constraints.txt pins the oldest LiteLLM that we claim, and tests/newest.txt the newest.
+test-newest: $(NEWEST)/.installed
+	$(NEWEST)/bin/pytest tests/e2e $(ARGS)
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-answers: $(VENV)/.installed
+	$(if $(GSM8K),,$(error name a file of problems: make bench-answers GSM8K=FILE))
+	$(UV) --python $(VENV) --constraints constraints.txt --group bench
+	$(BIN)/python -m benchmarks.answers "$(GSM8K)" $(ARGS)
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev --group bench --output-file constraints.txt pyproject.toml
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(UV) --python $(VENV) --constraints constraints.txt --editable . --group dev
+	@touch $@
+
+$(NEWEST)/.installed: pyproject.toml tests/newest.txt | $(BIN)/uv
+	$(PYTHON) -m venv $(NEWEST)
+	$(UV) --python $(NEWEST) --overrides tests/newest.txt --editable . --group dev
+	@touch $@
