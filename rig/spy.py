@@ -5,8 +5,10 @@ import gc
 from collections import deque
 from typing import Any
 
+from fastapi import Request
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.proxy import proxy_server
+from litellm.proxy._types import LitellmUserRoles, UserAPIKeyAuth
 from litellm.types.router import Deployment
 
 _successes: deque[dict[str, Any]] = deque(maxlen=200)
@@ -41,3 +43,11 @@ async def objects() -> dict[str, int]:
 
 
 spy = Spy()
+
+
+async def limited_keys(request: Request, api_key: str) -> UserAPIKeyAuth:
+    """Virtual keys with no database: `sk-only-NAME` may use the model NAME alone."""
+    if api_key.startswith("sk-only-"):
+        models = [api_key.removeprefix("sk-only-")]
+        return UserAPIKeyAuth(api_key=api_key, models=models, user_role=LitellmUserRoles.INTERNAL_USER)
+    return UserAPIKeyAuth(api_key=api_key, user_role=LitellmUserRoles.PROXY_ADMIN)

@@ -57,7 +57,7 @@ def small():
 def proxy():
     with Proxy() as proxy:
         yield proxy.start(config(spy=True), env={"GUARDS_TURN_LOG": str(proxy.folder / "turns.jsonl")})
-        assert proxy.lines("guards:", "fault") == proxy.lines("guards: could not") == []
+        assert proxy.lines("a fault in the guard") == proxy.lines("guards: could not") == []
         assert proxy.lines("NOT guarded") == proxy.lines("was never") == proxy.lines("Unclosed") == []
 
 
