@@ -10,8 +10,7 @@ from openai import AsyncOpenAI
 
 from litellm_guards.core import Json
 from litellm_guards.proxy.endpoint import Endpoint
-
-KEEPALIVE_SECONDS = 15
+from litellm_guards.wire.stream import HEARTBEAT_SECONDS
 
 
 def chat_client(endpoint: Endpoint, kwargs: Json, transport: httpx.AsyncBaseTransport) -> object:
@@ -29,11 +28,13 @@ def http_handler(transport: httpx.AsyncBaseTransport) -> object:
     return AsyncHTTPHandler(transport=transport)
 
 
-def keep_alive(deployment_id: str) -> None:
-    """Have LiteLLM ping a Responses client while a call is held back: no delta of ours would reach it."""
+def keep_alive(data: Json, deployment_id: str) -> None:
+    """Have LiteLLM ping a Responses client while a call is held back: no delta of ours would reach it.
+
+    It is set on the request. On the deployment it would also open slow replies early, without their status and headers.
+    """
     entry = proxy_server.llm_router and proxy_server.llm_router.get_model_info(deployment_id)
-    if (
-        entry
-        and entry["litellm_params"].get("keepalive_seconds") is litellm.sse_keepalive_ping_interval_seconds is None
-    ):
-        entry["litellm_params"]["keepalive_seconds"] = KEEPALIVE_SECONDS
+    params = entry["litellm_params"] if entry else None
+    if params and params.get("keepalive_seconds") is None and litellm.sse_keepalive_ping_interval_seconds is None:
+        params["allow_client_keepalive_override"] = True
+        data.setdefault("keepalive_seconds", HEARTBEAT_SECONDS)

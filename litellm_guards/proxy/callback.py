@@ -13,7 +13,7 @@ from litellm_guards.core.record import Api
 from litellm_guards.proxy import attach
 from litellm_guards.proxy.errors import ClientError
 from litellm_guards.proxy.notes import APIS, Notes
-from litellm_guards.proxy.registry import Registry
+from litellm_guards.proxy.registry import Registry, is_checked
 from litellm_guards.settings import SettingError
 from litellm_guards.telemetry.log import logger
 from litellm_guards.text import printable
@@ -52,7 +52,7 @@ class Guards(CustomLogger):
         if proxy_server.llm_router and proxy_server.llm_router.enable_pre_call_checks:
             try:
                 notes, found = Notes.of(request_kwargs or {}), map(self._registry.of_entry, healthy_deployments)
-                checked = [known.deployment for known in found if known.deployment and known.spec.configured_window]
+                checked = [known.deployment for known in found if known.deployment and is_checked(known)]
                 notes.prepared = {deployment: notes.new_attempt(deployment) for deployment in checked}
                 await asyncio.gather(*(attempt.compare_before() for attempt in notes.prepared.values()))
             except Exception:
@@ -89,8 +89,6 @@ class Guards(CustomLogger):
             return {}
         if attempt.settings.mode == "observe":  # the request keeps its own route
             return {"client": attach.http_handler(transport)}
-        if notes.api is Api.RESPONSES:
-            attach.keep_alive(deployment.id)
         return {"use_chat_completions_api": True}  # a server's own Responses route hides a truncation
 
     async def async_post_call_response_headers_hook(
@@ -105,6 +103,8 @@ class Guards(CustomLogger):
         if attempt is None or attempt.stood_down:
             return None
         if attempt.record is not None:
+            if attempt.api is Api.RESPONSES and data.get("tools") and not attempt.record.observed:
+                attach.keep_alive(data, attempt.deployment.id)
             return attempt.record.headers()
         was_cached = (getattr(data["litellm_logging_obj"], "caching_details", None) or {}).get("cache_hit")
         if response is not None and not was_cached and self._registry.say_once(attempt.deployment.id, "bypassed"):

@@ -36,6 +36,17 @@ class Known:
     published: int | None = None
 
 
+def is_checked(known: Known) -> bool:
+    """Whether the router has a window to refuse by: its own, its price list's, or another deployment's of its model."""
+    if known.spec.configured_window or known.published:
+        return True
+    try:
+        info = proxy_server.llm_router.get_router_model_info(None, known.spec.name, known.id)
+    except Exception:  # LiteLLM raises a bare one for a model that it doesn't know
+        return False
+    return bool(info and info.get("max_input_tokens"))
+
+
 class Registry:
     def __init__(self, settings: Settings, telemetry: Telemetry) -> None:
         self._settings = settings
@@ -132,9 +143,7 @@ class Registry:
         router, deployment = proxy_server.llm_router, known.deployment
         if not router or not deployment or not deployment.watcher.guarded or self._known.get(known.id) is not known:
             return
-        if router.enable_pre_call_checks and (
-            not known.spec.configured_window or deployment.settings.mode == "observe"
-        ):
+        if router.enable_pre_call_checks and (deployment.settings.mode == "observe" or not is_checked(known)):
             return  # the value would arm the router's own refusals, or change them
         if (entry := router.get_model_info(known.id)) and (tokens := deployment.watcher.window.tokens):
             entry["model_info"]["max_input_tokens"] = known.published = tokens

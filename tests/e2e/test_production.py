@@ -71,11 +71,15 @@ def test_pre_call_checks_do_not_freeze_a_small_window(production, own):
     guards = {"window_max_age_seconds": 0}
     models = [
         production.add(deployment("configured", server.api_base, max_input_tokens=1000, guards=guards)),
-        production.add(deployment("unconfigured", server.api_base, guards=guards)),
+        # LiteLLM checks this one by the window of the first, as they name the same model.
+        production.add(deployment("twin", server.api_base, guards=guards)),
+        production.add(deployment("apart", server.api_base, params={"model": "hosted_vllm/apart"}, guards=guards)),
     ]
-    assert [production.ask(model, " the" * 3000).status for model in models] == [400, 400]
+    assert [production.ask(model, " the" * 3000).status for model in models] == [400] * 3
     server.window = 9000
-    assert [production.ask(model, " the" * 3000).text for model in models] == ["It is done."] * 2
+    assert [production.ask(model, " the" * 3000).text for model in reversed(models)] == ["It is done."] * 3
+    listed = {row["model_name"]: row["model_info"] for row in production.http.get("/v1/model/info").json()["data"]}
+    assert [listed[model].get("max_input_tokens") for model in models] == [9000, 9000, None]
 
 
 def test_the_cache_keeps_a_healthy_turn_and_never_a_cut_one(production, own, ruminator, thinker, api, stream):

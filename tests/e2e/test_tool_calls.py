@@ -1,11 +1,13 @@
 """Cut calls, and what they leave in a history."""
 
+import asyncio
 import json
 
 import pytest
 
 from rig import turns
 from rig.fakes.generic import FakeServer
+from rig.fakes.host import CHAT, error
 from rig.fakes.script import Finish, Pause, call, paced
 from rig.scripted import ANSWER_TEXT
 
@@ -54,10 +56,23 @@ def test_the_deadline_withholds_the_call_that_it_cuts(proxy, serve, own):
 @pytest.mark.parametrize("api", ["chat", "responses"])
 def test_the_client_hears_something_while_a_long_call_is_held(proxy, serve, own, api):
     server = own(FakeServer([*paced(call("remove", '{"path": "' + "a " * 35 + '"}'), 0.1), Finish("tool_calls")]))
-    model = serve(server, params={"keepalive_seconds": 1} if api == "responses" else {})
+    model = serve(server)
     with proxy.http.stream("POST", turns.PATHS[api], json=turns.request_body(model, "Hi", api, True, None, True)) as r:
         made_when_heard = {server.tokens_made for _ in r.iter_raw()}
     assert len({made for made in made_when_heard if 3 < made < 37}) >= 2
+
+
+def test_keeping_one_client_alive_does_not_cost_a_slow_reply_its_status(proxy, serve, own):
+    server = own(FakeServer())
+    model = serve(server)
+    proxy.ask(model, api="responses", stream=True, tools=True)
+
+    async def slow_to_fail(_):
+        await asyncio.sleep(1.5)
+        return error(503, "busy")
+
+    server.overrides[CHAT] = slow_to_fail
+    assert proxy.ask(model, api="responses", stream=True, tools=True).status == 503
 
 
 def history(**assistant):
