@@ -40,8 +40,9 @@ def is_checked(known: Known) -> bool:
     """Whether the router has a window to refuse by: its own, its price list's, or another deployment's of its model."""
     if known.spec.configured_window or known.published:
         return True
+    router = proxy_server.llm_router
     try:
-        info = proxy_server.llm_router.get_router_model_info(None, known.spec.name, known.id)
+        info = router and router.get_router_model_info(None, known.spec.name, known.id)
     except Exception:  # LiteLLM raises a bare one for a model that it doesn't know
         return False
     return bool(info and info.get("max_input_tokens"))
