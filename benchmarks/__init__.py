@@ -1,1 +1,5 @@
 """Each figure is measured beside its baseline, in the same run."""
+
+from rig import CACHE
+
+RESULTS = CACHE / "results"

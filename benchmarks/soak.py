@@ -1,0 +1,89 @@
+"""Thousands of mixed turns. The baseline is the same proxy after the first of them."""
+
+import itertools
+import random
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from benchmarks.figure import Figure
+from benchmarks.pair import Pair
+from rig import scripted
+from rig.fakes.engines import FakeLlama
+from rig.fakes.generic import Json
+from rig.fakes.script import Finish, Step, muse, say
+from rig.llama import LlamaServer
+from rig.proxy import Proxy
+from rig.turns import PATHS, request_body
+
+ROUNDS, WARM_ROUNDS, TURNS_A_ROUND, AT_ONCE = 10, 2, 400, 16
+
+
+def soak(pair: Pair) -> Iterator[Figure]:
+    proxy, crossed, vitals = pair.guarded, 0, []
+    with LlamaServer() as real, FakeLlama(_echo) as echo, ThreadPoolExecutor(AT_ONCE) as pool:
+        real.start(scripted.model("ruminator"), 8192)
+        models = [
+            (pair.serve(real.api_base, prefix), pair.serve(echo.api_base, prefix))
+            for prefix in ("hosted_vllm", "openai")
+        ]
+        numbers = itertools.count()
+        for round_number in range(ROUNDS):
+            batch = list(itertools.islice(numbers, TURNS_A_ROUND))
+            crossed += sum(not own for own in pool.map(lambda number: _turn(proxy, models, number), batch))
+            # The relaunch falls in the middle of these.
+            doomed = [pool.submit(_doomed, proxy, models[number % 2][0]) for number in range(AT_ONCE)]
+            time.sleep(0.5)
+            real.start(scripted.model("ruminator"), 8192 + 256 * (round_number + 1))
+            for turn in doomed:
+                turn.result()
+            if round_number + 1 in (WARM_ROUNDS, ROUNDS):
+                vitals.append(_vitals(proxy))
+    early, late = vitals
+    for name in early:
+        yield Figure(f"after {ROUNDS * TURNS_A_ROUND} turns: {name}", late[name], early[name], most_ratio=1.1)
+    yield Figure("turns that failed, or got another's limits or text", crossed, 0, most=0)
+
+
+def _echo(body: Json) -> list[Step]:
+    return [*muse(5), *say(str(body["messages"][-1]["content"])), Finish()]
+
+
+def _turn(proxy: Proxy, models: list[tuple[str, str]], number: int) -> bool:
+    """Whether it got its own limits and its own text."""
+    chance = random.Random(number)
+    (real, echo), api, stream = chance.choice(models), chance.choice(list(PATHS)), chance.random() < 0.5
+    kind, budget, limit = chance.choice(["echo", "stop", "answer", "leave"]), 10 + number % 50, 600 + number
+    if kind == "leave":
+        with proxy.http.stream("POST", PATHS[api], json=request_body(real, "Hello", api, True, None, False)) as left:
+            return bool(next(left.iter_raw())) and left.is_success
+    guards = {"max_thinking_tokens": budget, "on_thinking_cut": "stop" if kind == "echo" else kind}
+    reply = proxy.ask(
+        echo if kind == "echo" else real, f"<{number}>", api=api, stream=stream, limit=limit, guards=guards
+    )
+    outcomes = {
+        "echo": f"<{number}>" in reply.text and reply.text.count("<") == 1,
+        "stop": reply.output_tokens == budget,
+        "answer": reply.text == scripted.ANSWER_TEXT,
+    }
+    return outcomes[kind] and (reply.header("max-thinking-tokens"), reply.header("max-output-tokens")) == (
+        budget,
+        limit,
+    )
+
+
+def _doomed(proxy: Proxy, model: str) -> None:
+    proxy.ask(model, stream=True, guards={"max_thinking_tokens": 600})
+
+
+def _vitals(proxy: Proxy) -> dict[str, float]:
+    time.sleep(6)  # until idle connections have closed
+    objects, process = proxy.http.get("/spy/objects").json(), psutil.Process(proxy.pid)
+    return {
+        "memory, MB": process.memory_info().rss / 1e6,
+        "file descriptors": process.num_fds(),
+        "tasks": proxy.http.get("/spy/tasks").json(),
+        "objects": objects["all"],
+    }
