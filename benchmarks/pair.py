@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
 import psutil
 
@@ -13,8 +13,7 @@ from rig.proxy import Proxy, config, deployment
 _names = (f"model-{number}" for number in itertools.count())
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(NamedTuple):
     guarded: Proxy
     bare: Proxy
 

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import median, quantiles
 
 import aiohttp
@@ -74,26 +75,28 @@ def listen(proxy: Proxy, model: str, streams: int, hang_up_at: int | None = None
 
 
 def load(pair: Pair) -> Iterator[Figure]:
-    for prefix in ("hosted_vllm", "openai"):
+    """At two lengths, as merging saves nothing of what LiteLLM spends on each request."""
+    for prefix, (tokens, rounds) in product(("hosted_vllm", "openai"), ((500, 3), (3000, 1))):
         with FakeLlama(clock(10, RATE)) as server:
             model = pair.serve(server.api_base, prefix)
-            pair.medians(lambda proxy, model=model: listen(proxy, model, 32).cpu, rounds=1)  # to warm up
-            server.script = clock(600, RATE)
-            rounds = [[listen(proxy, model, 32) for proxy in (pair.guarded, pair.bare)] for _ in range(3)]
-        assert all(len(heard.delays) == 32 * 600 for both in rounds for heard in both)
-        sides = list(zip(*rounds, strict=True))
+            for proxy in pair:
+                listen(proxy, model, 32)  # to warm up
+            server.script = clock(tokens, RATE)
+            sides = list(zip(*([listen(proxy, model, 32) for proxy in pair] for _ in range(rounds)), strict=True))
+        assert all(len(heard.delays) == 32 * tokens for side in sides for heard in side)
         cpu = (median(1000 * heard.cpu / len(heard.delays) for heard in side) for side in sides)
-        yield Figure(f"32 streams, {prefix}/: CPU per token, ms", *cpu, most_ratio=0.35)
+        yield Figure(f"32 streams of {tokens}, {prefix}/: CPU per token, ms", *cpu, most_ratio=0.35)
         delay = (median(heard.p99_milliseconds for heard in side) for side in sides)
-        yield Figure(f"32 streams, {prefix}/: delay of a token, p99, ms", *delay, most_ratio=1)
+        yield Figure(f"32 streams of {tokens}, {prefix}/: delay, p99, ms", *delay, most_ratio=1)
 
 
 def lone(pair: Pair) -> Iterator[Figure]:
     with FakeLlama(clock(10, RATE)) as server:
         model = pair.serve(server.api_base)
-        pair.medians(lambda proxy: listen(proxy, model, 1).cpu, rounds=1)  # to warm up
+        for proxy in pair:
+            listen(proxy, model, 1)  # to warm up
         server.script = clock(1000, RATE)
-        both = [listen(proxy, model, 1) for proxy in (pair.guarded, pair.bare)]
+        both = [listen(proxy, model, 1) for proxy in pair]
     held = (len(heard.delays) - heard.chunks for heard in both)
     yield Figure("one stream: tokens of 1000 that came with a later one", *held, most=0)
     yield Figure("one stream: delay of a token, median, ms", *(1000 * median(heard.delays) for heard in both))
@@ -111,5 +114,5 @@ def cut(pair: Pair) -> Iterator[Figure]:
             wait_for(lambda: server.open_requests == 0)
             return server.tokens_made - budget
 
-        worst = [max([made_after(proxy) for _ in range(11)][1:]) for proxy in (pair.guarded, pair.bare)]
+        worst = [max([made_after(proxy) for _ in range(11)][1:]) for proxy in pair]
     yield Figure("a cut: tokens made after it, worst of 10", *worst, most=2)

@@ -5,7 +5,7 @@ from itertools import groupby
 from litellm_guards.wire.delta import TEXT_FIELDS, Delta, Sum
 
 BUSY_DELTAS_PER_SECOND = 400  # about half of what one worker can pass on
-_SAMPLE_SECONDS = 0.25
+_SAMPLE_SECONDS = 0.1
 
 
 def merge(deltas: list[Delta]) -> list[Delta]:

@@ -74,7 +74,9 @@ class GuardedStream(httpx.AsyncByteStream):
             return 0
         now = time.monotonic()
         to_cut = min(turn.tokens_to_cut * self._driver.seconds_per_token, (turn.alarm or float("inf")) - now)
-        return max(last_read + wait - now, 0) if to_cut > 2 * wait else 0
+        # All streams wake on one beat. Served in a batch, they cost fewer wake-ups and socket reads.
+        next_beat = (last_read // wait + 1) * wait
+        return max(next_beat - now, 0) if to_cut > 2 * wait else 0
 
 
 def failure_of(error: BaseException) -> Failure:
