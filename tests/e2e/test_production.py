@@ -137,8 +137,27 @@ def test_a_hundred_mixed_requests_each_get_their_own_limits(production, own, rum
         assert len(list(pool.map(ask, range(100), mixes))) == 100
 
 
-@pytest.mark.parametrize("params", [{"api_key": None}, {"model": "openai/responses/model"}, {"model": "llamafile/m"}])
+OTHER_MODELS = ["openai/responses/model", "llamafile/m", "custom_openai/m", "litellm_proxy/m", "lm_studio/m"]
+
+
+@pytest.mark.parametrize("params", [{"api_key": None}, *({"model": model} for model in OTHER_MODELS)], ids=str)
 def test_other_ways_to_write_a_deployment(production, thinker, params, api):
     model = production.add(deployment(f"other-{params}-{api}", thinker.api_base, "openai", params))
     reply = production.ask(model, api=api)
     assert (reply.text, reply.header("context-window")) == (ANSWER_TEXT, 40192)
+
+
+def test_a_wildcard_is_guarded_for_each_model_that_is_asked_for(production, ruminator):
+    production.add(deployment("lab/*", ruminator.api_base, params={"model": "hosted_vllm/*"}))
+    reply = production.ask("lab/any", guards={"max_thinking_tokens": 20})
+    assert (reply.output_tokens, reply.header("context-window")) == (20, 40192)
+
+
+def test_a_request_that_went_past_the_guard_is_logged_once(own, thinker):
+    proxy = own(Proxy())
+    (proxy.folder / "changed.py").write_text(
+        "from litellm_guards.proxy import attach, guards\nattach.chat_client = lambda *_: None\n"
+    )
+    proxy.start(config(deployment("qwen", thinker.api_base), litellm_settings={"callbacks": ["changed.guards"]}))
+    assert [proxy.ask("qwen").header("max-thinking-tokens") for _ in range(2)] == [None, None]
+    assert len(proxy.lines("ERROR", "qwen is NOT guarded")) == 1
