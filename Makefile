@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 UV := $(BIN)/uv pip install --quiet --compile-bytecode
 NEWEST := .venv-newest
 
-.PHONY: run demo test test-agents test-newest lint bench bench-answers constraints
+.PHONY: run demo test test-agents test-newest lint bench bench-answers chart constraints
 
 run: $(VENV)/.installed
 	@exec $(BIN)/python -m rig.run $(PORT)
@@ -35,8 +35,11 @@ bench: $(VENV)/.installed
 
 bench-answers: $(VENV)/.installed
 	$(if $(GSM8K),,$(error name a file of problems: make bench-answers GSM8K=FILE))
-	$(UV) --python $(VENV) --constraints constraints.txt --group bench
 	$(BIN)/python -m benchmarks.answers "$(GSM8K)" $(ARGS)
+
+chart: $(VENV)/.installed
+	$(UV) --python $(VENV) --constraints constraints.txt --group bench
+	$(BIN)/python -m benchmarks.chart
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -15,15 +15,15 @@ from typing import Any
 
 from openai import AsyncOpenAI
 
-from benchmarks import gsm8k
+from benchmarks import RESULTS, gsm8k
 from litellm_guards.client import AsyncSteered, SteeringError, Turn
 from litellm_guards.client.turn import TurnReader
 from litellm_guards.core.report import WRAP_UP, Cause, Cut, Part, steer
-from rig import CACHE, smollm3
+from rig import smollm3
 from rig.llama import LlamaServer
 from rig.proxy import MASTER_KEY, Proxy, config, deployment
 
-RESULTS = CACHE / "results" / "answers.jsonl"
+REPLIES = RESULTS / "answers.jsonl"
 WAYS = ("limit", "server_budget", "steer", "answer")
 SLOTS = 8
 
@@ -69,7 +69,7 @@ async def solve(trial: Trial, problem: gsm8k.Problem, api_base: str) -> dict[str
 
 
 def saved() -> dict[str, dict[str, Any]]:
-    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
+    lines = REPLIES.read_text().splitlines() if REPLIES.exists() else []
     return {row["key"]: row for row in map(json.loads, lines)}
 
 
@@ -79,22 +79,35 @@ async def run(trial: Trial, problems: list[gsm8k.Problem], api_base: str) -> Non
     async def solve_and_save(problem: gsm8k.Problem) -> None:
         async with slots:
             row = await solve(trial, problem, api_base)
-        with RESULTS.open("a") as file:
+        with REPLIES.open("a") as file:
             file.write(json.dumps(row) + "\n")
 
     await asyncio.gather(*map(solve_and_save, problems))
 
 
-def summary(trial: Trial, problems: list[gsm8k.Problem]) -> str:
-    done = saved()
-    rows = [done[trial.key(problem)] for problem in problems]
-    ended = sum(row["finish_reason"] == "stop" and bool(row["reply"].strip()) for row in rows)
-    right = sum(gsm8k.is_right(row["reply"], problem) for row, problem in zip(rows, problems, strict=True))
-    low, high = gsm8k.wilson(right, len(rows))
-    return (
-        f"{trial.way:14} ended with an answer {ended}/{len(rows)}   right {right}/{len(rows)} "
-        f"({low:.0%} to {high:.0%})   {mean(row['tokens'] for row in rows):.0f} tokens a problem"
-    )
+@dataclass(frozen=True)
+class Score:
+    way: str
+    problems: int
+    ended: int
+    """By itself, and with an answer."""
+    right: int
+    tokens: float
+
+    @classmethod
+    def of(cls, trial: Trial, problems: list[gsm8k.Problem]) -> "Score":
+        done = saved()
+        rows = [done[trial.key(problem)] for problem in problems]
+        ended = sum(row["finish_reason"] == "stop" and bool(row["reply"].strip()) for row in rows)
+        right = sum(gsm8k.is_right(row["reply"], problem) for row, problem in zip(rows, problems, strict=True))
+        return cls(trial.way, len(rows), ended, right, mean(row["tokens"] for row in rows))
+
+    def __str__(self) -> str:
+        low, high = gsm8k.wilson(self.right, self.problems)
+        return (
+            f"{self.way:14} ended with an answer {self.ended}/{self.problems}   right {self.right}/{self.problems} "
+            f"({low:.0%} to {high:.0%})   {self.tokens:.0f} tokens a problem"
+        )
 
 
 def main() -> None:
@@ -115,7 +128,8 @@ def main() -> None:
     problems = (everything[:middle] if options.half == "tuning" else everything[middle:])[: options.first]
     thought_steer = steer(Cut(Cause.THINKING_BUDGET, 0, 0, Part.THOUGHT))
     words = {"limit": "", "server_budget": options.wrap_up, "steer": f"{thought_steer}{WRAP_UP}", "answer": WRAP_UP}
-    RESULTS.parent.mkdir(parents=True, exist_ok=True)
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    scores = []
     for way in options.ways:
         trial = Trial(way, options.budget, options.limit, words[way])
         done = saved()
@@ -126,7 +140,9 @@ def main() -> None:
                     guards = {"max_thinking_tokens": trial.budget}
                     proxy.start(config(deployment("smollm3", server.api_base, params={"timeout": 7200}, guards=guards)))
                 asyncio.run(run(trial, missing, (proxy if guarded else server).api_base))
-        print(summary(trial, problems), flush=True)
+        scores.append(Score.of(trial, problems))
+        print(scores[-1], flush=True)
+    (RESULTS / "scores.json").write_text(json.dumps([asdict(score) for score in scores]))
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ def read(path: Path) -> list[Problem]:
                 raise SystemExit(
                     f'{path}:{number}: expected {{"question": ..., "answer": "... #### NUMBER"}}'
                 ) from None
+    if len(problems) < 2:
+        raise SystemExit(f"{path} needs two problems or more: one half is for tuning, and the other to report on")
     return problems
 
 

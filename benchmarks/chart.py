@@ -1,0 +1,54 @@
+"""Draws docs/performance.svg from the last runs of `make bench` and `make bench-answers`."""
+
+import json
+from typing import Any
+
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+
+from benchmarks import RESULTS, gsm8k
+from benchmarks.answers import Score
+from benchmarks.figure import Figure
+from rig import ROOT
+
+GUARDED, OTHER = "#1f77b4", "#b0b0b0"
+WAYS = {"limit": "limit alone", "server_budget": "llama.cpp's budget", "steer": "stop and steer", "answer": "answer"}
+
+
+def last_run(name: str) -> Any:
+    if not (path := RESULTS / f"{name}.json").exists():
+        raise SystemExit(f"{path} is missing: run make bench and make bench-answers first")
+    return json.loads(path.read_text())
+
+
+def draw_cpu(axes: Axes) -> None:
+    figures = [Figure(**row) for row in last_run("load") if "CPU" in row["name"]]
+    places = range(len(figures))
+    axes.barh([place - 0.2 for place in places], [each.baseline for each in figures], 0.4, color=OTHER, label="bare")
+    axes.barh([place + 0.2 for place in places], [each.value for each in figures], 0.4, color=GUARDED, label="guarded")
+    axes.set_yticks(places, [each.name.split(":")[0].replace(", ", "\n") for each in figures])
+    axes.set_title("Proxy CPU per token, ms")
+    axes.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.08))
+
+
+def draw_answers(axes: Axes) -> None:
+    for score in (Score(**row) for row in last_run("scores")):
+        share, (low, high) = score.right / score.problems, gsm8k.wilson(score.right, score.problems)
+        label, color = f"{WAYS[score.way]}\n{score.tokens:.0f} tokens", score.way in ("steer", "answer")
+        spread = [[100 * (share - low)], [100 * (high - share)]]
+        axes.barh(label, 100 * share, 0.6, xerr=spread, capsize=3, color=GUARDED if color else OTHER)
+    axes.set(title="GSM8K problems right, % with 95% interval", xlim=(0, 100))
+
+
+def main() -> None:
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "guards", "font.size": 9})
+    chart, panels = pyplot.subplots(1, 2, figsize=(9, 3), layout="constrained")
+    for draw, axes in zip((draw_cpu, draw_answers), panels, strict=True):
+        draw(axes)
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+    chart.savefig(ROOT / "docs/performance.svg", metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    main()
