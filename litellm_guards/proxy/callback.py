@@ -11,12 +11,14 @@ from litellm_guards.core import Json
 from litellm_guards.core.fit import Overflow
 from litellm_guards.core.record import Api
 from litellm_guards.proxy import attach
+from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.errors import ClientError
 from litellm_guards.proxy.notes import APIS, Notes
 from litellm_guards.proxy.registry import Registry, is_checked
 from litellm_guards.settings import SettingError
 from litellm_guards.telemetry.log import logger
 from litellm_guards.text import printable
+from litellm_guards.wire.attempt import Attempt
 from litellm_guards.wire.merge import Load
 from litellm_guards.wire.transport import GuardTransport
 
@@ -75,16 +77,21 @@ class Guards(CustomLogger):
         known = self._registry.of_call(kwargs)
         if known is None or known.deployment is None or kwargs.get("mock_response"):
             return {}
-        deployment, endpoint = known.deployment, known.spec.endpoint
+        deployment = known.deployment
         attempt = notes.prepared.pop(deployment, None) or notes.new_attempt(deployment)
         await attempt.compare_before()
         if not deployment.watcher.guarded:
             return {}
         notes.attempt = attempt
+        if layer is not Api.CHAT:
+            notes.prepared[deployment] = attempt
+        return notes.cache.attach(kwargs) | self._route(attempt, known.spec.endpoint, kwargs, layer)
+
+    def _route(self, attempt: Attempt, endpoint: Endpoint, kwargs: Json, layer: Api) -> Json:
+        """The arguments that lead this layer's call to the guard's transport."""
         transport = GuardTransport(attempt, endpoint.pool(), self._load)
         if layer is Api.CHAT:
             return {"client": attach.chat_client(endpoint, kwargs, transport)}
-        notes.prepared[deployment] = attempt
         if layer is Api.MESSAGES:
             return {}
         if attempt.settings.mode == "observe":  # the request keeps its own route

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import litellm
-
 from litellm_guards.core import Json
 from litellm_guards.core.record import Api
 from litellm_guards.core.request import client_budget
+from litellm_guards.proxy.cache import CacheControls
 from litellm_guards.settings import read_headers
 from litellm_guards.wire.attempt import Attempt
 from litellm_guards.wire.deployment import Deployment
@@ -30,7 +29,7 @@ class Notes:
     asked: dict[str, Any] = field(default_factory=dict)
     """The settings in its headers."""
     budget: int | None = None
-    cache_control: Json = field(default_factory=dict)
+    cache: CacheControls = field(default_factory=CacheControls)
     attempt: Attempt | None = None
     """The latest, or None where that went to a deployment that is not guarded."""
     prepared: dict[Deployment, Attempt] = field(default_factory=dict)
@@ -41,8 +40,7 @@ class Notes:
         """Read a request as it arrives. Raises `SettingError` for a bad header."""
         original = data.get("proxy_server_request") or {}
         notes = cls(api, read_headers(original.get("headers") or {}), client_budget(original.get("body") or data))
-        if litellm.cache is not None and isinstance(control := data.get("cache") or {}, dict):
-            data["cache"] = notes.cache_control = dict(control)
+        notes.cache.take(data)
         return notes.hang_on(data)
 
     @classmethod
@@ -56,6 +54,5 @@ class Notes:
         return self
 
     def new_attempt(self, deployment: Deployment) -> Attempt:
-        control = self.cache_control
         settings = deployment.settings.with_headers(self.asked)
-        return Attempt(deployment, settings, self.api, self.budget, on_cut=lambda: control.update({"no-store": True}))
+        return Attempt(deployment, settings, self.api, self.budget, on_cut=self.cache.forbid_storing)

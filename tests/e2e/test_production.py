@@ -93,6 +93,38 @@ def test_the_cache_keeps_a_healthy_turn_and_never_a_cut_one(production, own, rum
     assert (len(cut.chats), len(healthy.chats)) == (2, 1)
 
 
+def ask_until_logged(proxy, model, times, **how):
+    proxy.ask(model, **how)
+    wait_for(lambda: len(proxy.http.get("/spy/successes", params={"model": model}).json()) >= times)
+
+
+@pytest.mark.parametrize("controls", [{"no-cache": True}, {"ttl": 600}], ids=["no-cache", "ttl"])
+def test_a_cut_turn_with_its_own_cache_controls_is_not_stored(production, own, ruminator, api, stream, controls):
+    relay, guards = own(Relay(ruminator.url)), {"max_thinking_tokens": 20, "on_thinking_cut": "answer"}
+    name = f"own-{api}-{stream}-{min(controls)}"
+    production.add(deployment(name, relay.api_base, params={"cache": {"ttl": 900}}, guards=guards))
+    ask_until_logged(production, name, 1, api=api, stream=stream, cache=controls)
+    production.ask(name, api=api, stream=stream)
+    assert len(relay.chats) == 4  # two legs each
+
+
+def test_a_deployments_cache_controls_hold(production, own, thinker, api, stream):
+    relay, name = own(Relay(thinker.url)), f"unstored-{api}-{stream}"
+    production.add(deployment(name, relay.api_base, params={"cache": {"no-store": True}}))
+    for times in (1, 2):
+        ask_until_logged(production, name, times, api=api, stream=stream)
+    assert len(relay.chats) == 2
+
+
+def test_a_cut_does_not_stop_its_deployment_from_caching(production, own, thinker, api, stream):
+    relay, name = own(Relay(thinker.url)), f"lasting-{api}-{stream}"
+    production.add(deployment(name, relay.api_base, params={"cache": {"ttl": 900}}))
+    ask_until_logged(production, name, 1, api=api, stream=stream, limit=2)
+    for times in (2, 3):
+        ask_until_logged(production, name, times, api=api, stream=stream)
+    assert len(relay.chats) == 2
+
+
 def test_a_key_sees_only_its_own_models_and_may_not_refresh(production, thinker):
     production.add(deployment("other", thinker.api_base))
     key = {"authorization": "Bearer sk-only-named"}
