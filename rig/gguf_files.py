@@ -1,6 +1,7 @@
 """What every GGUF file built here starts from: a shape, a tokenizer and a chat template that thinks."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +22,7 @@ def hub_json(repo: str, name: str) -> Any:
 def writing(path: Path, architecture: str, config: Mapping[str, Any]) -> Iterator[gguf.GGUFWriter]:
     """Write a model of this shape. The file appears only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
+    partial = path.with_suffix(f".{os.getpid()}.partial")  # two commands may build it at once
     out = gguf.GGUFWriter(partial, architecture, use_temp_file=True)
     out.add_context_length(config["max_position_embeddings"])
     out.add_embedding_length(config["hidden_size"])

@@ -99,7 +99,10 @@ def test_a_cut_call_in_a_responses_history_is_repaired(proxy, serve, thinker):
     assert proxy.ask(serve(thinker), items, api="responses").text == ANSWER_TEXT
 
 
-def test_a_message_of_nothing_but_cut_thinking_is_repaired(proxy, bare, serve_both, thinker, prefix):
-    model, messages = serve_both(thinker, prefix), history(content=None, reasoning_content="Now, let me")
-    assert bare.ask(model, messages).status == 400
-    assert proxy.ask(model, messages).text == ANSWER_TEXT
+def test_a_message_of_nothing_but_cut_thinking_is_repaired(proxy, serve, thinker, prefix):
+    messages = history(content=None, reasoning_content="Now, let me")
+    # Older LiteLLM drops a null content on the way, and the server refuses what is left.
+    dropped = history(reasoning_content="Now, let me")
+    assert proxy.http.post(f"{thinker.api_base}/chat/completions", json={"messages": dropped}).status_code == 400
+    for sent in (messages, dropped):
+        assert proxy.ask(serve(thinker, prefix), sent).text == ANSWER_TEXT
