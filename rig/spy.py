@@ -1,6 +1,7 @@
 """A second callback, which lets a test add models to a running proxy and look inside it."""
 
 import asyncio
+import copy
 import gc
 from collections import deque
 from typing import Any
@@ -12,6 +13,7 @@ from litellm.proxy._types import LitellmUserRoles, UserAPIKeyAuth
 from litellm.types.router import Deployment
 
 _successes: deque[dict[str, Any]] = deque(maxlen=200)
+_writes: list[str] = []
 
 
 class Spy(CustomLogger):
@@ -23,6 +25,29 @@ class Spy(CustomLogger):
 @proxy_server.app.post("/spy/models")
 async def add_model(entry: dict[str, Any]) -> None:
     proxy_server.llm_router.upsert_deployment(Deployment(**entry))
+
+
+class _Watched(dict[str, Any]):
+    def __setitem__(self, key: str, value: Any) -> None:
+        _writes.append(key)
+        super().__setitem__(key, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        return copy.deepcopy(dict(self), memo)
+
+
+@proxy_server.app.post("/spy/writes")
+async def watch_writes(model: str) -> None:
+    _writes.clear()
+    for entry in proxy_server.llm_router.model_list:
+        if entry["model_name"] == model:
+            entry.update({name: _Watched(entry[name]) for name in ("model_info", "litellm_params")})
+
+
+@proxy_server.app.get("/spy/writes")
+async def writes() -> list[str]:
+    """The keys written to the watched model's entry in the router."""
+    return _writes
 
 
 @proxy_server.app.get("/spy/successes")

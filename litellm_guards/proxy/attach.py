@@ -10,6 +10,7 @@ from openai import AsyncOpenAI
 
 from litellm_guards.core import Json
 from litellm_guards.proxy.endpoint import Endpoint
+from litellm_guards.proxy.registry import write_if_changed
 from litellm_guards.wire.stream import HEARTBEAT_SECONDS
 
 
@@ -36,5 +37,5 @@ def keep_alive(data: Json, deployment_id: str) -> None:
     entry = proxy_server.llm_router and proxy_server.llm_router.get_model_info(deployment_id)
     params = entry["litellm_params"] if entry else None
     if params and params.get("keepalive_seconds") is None and litellm.sse_keepalive_ping_interval_seconds is None:
-        params["allow_client_keepalive_override"] = True
+        write_if_changed(params, "allow_client_keepalive_override", True)
         data.setdefault("keepalive_seconds", HEARTBEAT_SECONDS)

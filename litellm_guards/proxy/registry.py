@@ -48,6 +48,12 @@ def is_checked(known: Known) -> bool:
     return bool(info and info.get("max_input_tokens"))
 
 
+def write_if_changed(section: Json, key: str, value: object) -> None:
+    """Newer LiteLLM goes through its whole model list at each write to an entry."""
+    if section.get(key) != value:
+        section[key] = value
+
+
 class Registry:
     def __init__(self, settings: Settings, telemetry: Telemetry) -> None:
         self._settings = settings
@@ -147,4 +153,5 @@ class Registry:
         if router.enable_pre_call_checks and (deployment.settings.mode == "observe" or not is_checked(known)):
             return  # the value would arm the router's own refusals, or change them
         if (entry := router.get_model_info(known.id)) and (tokens := deployment.watcher.window.tokens):
-            entry["model_info"]["max_input_tokens"] = known.published = tokens
+            known.published = tokens
+            write_if_changed(entry["model_info"], "max_input_tokens", tokens)

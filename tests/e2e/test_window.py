@@ -136,6 +136,14 @@ def test_one_deployments_window_is_never_published_for_another(proxy, serve, sma
     assert [published(proxy, model) for model in models] == [[2048], [40192], [None]]
 
 
+def test_the_routers_entry_is_not_written_again_while_nothing_changes(proxy, serve, thinker):
+    model = serve(thinker, window_max_age_seconds=0)
+    proxy.ask(model, api="responses", stream=True, tools=True)
+    proxy.http.post("/spy/writes", params={"model": model}).raise_for_status()
+    assert proxy.ask(model, api="responses", stream=True, tools=True).header("context-window") == 40192
+    assert proxy.http.get("/spy/writes").json() == []
+
+
 def test_refresh_compares_now(proxy, serve, own):
     server = own(FakeLlama(window=1000))
     model = serve(server, params={"api_key": "sk-hidden"}, window_max_age_seconds=3600)
