@@ -64,7 +64,8 @@ def listen(proxy: Proxy, model: str, streams: int, hang_up_at: int | None = None
 
     async def every() -> None:
         key = {"authorization": proxy.http.headers["authorization"]}
-        async with aiohttp.ClientSession(proxy.url, headers=key, read_bufsize=2**22) as http:
+        patience = aiohttp.ClientTimeout(total=1800)  # on a slow machine a bare proxy falls minutes behind
+        async with aiohttp.ClientSession(proxy.url, headers=key, timeout=patience, read_bufsize=2**22) as http:
             await asyncio.gather(*(one(http) for _ in range(streams)))
 
     before = cpu_seconds(proxy)
