@@ -166,7 +166,7 @@ class Driver:
             finish_reason=finish_reason,
             usage=usage,
             report=report.as_json() if report and self._attempt.api is Api.CHAT else None,
-            usage_is_known=bool(report or first.usage),
+            usage_is_known=bool(report or first.usage or first.usage_chunk),
             opening=first.opening,
         )
         self._attempt.settle(

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import httpx
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
 
@@ -88,6 +88,7 @@ def thinking(tokens):
 
 
 @given(texts, texts, splits, st.booleans(), st.integers(1, 14))
+@example([], [], [], True, 1)
 def test_any_turn_has_one_finish_and_all_its_text_up_to_the_cut(thought, answer, cuts, stream, budget):
     content = stream_of([*thinking(thought), *({"content": token} for token in answer)])
     reply = ask(content, cuts=cuts, stream=stream, max_thinking_tokens=budget)
