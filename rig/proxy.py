@@ -40,6 +40,7 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         "LITELLM_MASTER_KEY": MASTER_KEY,
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # or each start downloads a price list
         "LITELLM_MODE": "PRODUCTION",  # or LiteLLM loads any .env above its own folder
+        "TIMEOUT_WORKER_HEALTHCHECK": "240",  # or uvicorn kills a worker that is slow to import LiteLLM
         "PYTHONUNBUFFERED": "1",
         "PYTHONPATH": str(ROOT),
         **(extra or {}),
