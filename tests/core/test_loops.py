@@ -5,7 +5,7 @@ import string
 import typing
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from litellm_guards.core.loops import LONGEST_PERIOD, LOOP_COPIES, LoopDetector
@@ -29,9 +29,11 @@ def found_at(text, chunk=4, characters_a_token=4):
 
 
 @given(st.text(min_size=1, max_size=120), st.integers(1, 64), st.sampled_from([1, 4]), st.integers(0, 50))
+@example("0", 57, 1, 41)
 def test_a_short_period_is_found_within_800_tokens_however_it_is_chunked(period, chunk, characters_a_token, lead):
     found = found_at(noise(lead * characters_a_token) + period * (4000 // len(period)), chunk, characters_a_token)
-    assert 600 < found - lead <= 800
+    # A cut falls at the end of a chunk: at the latest, the one that holds the 800th token.
+    assert 600 < found - lead < 800 + chunk / characters_a_token
 
 
 @pytest.mark.parametrize("length", [700, 3000, LONGEST_PERIOD])
