@@ -70,6 +70,9 @@ class Proxy(Service):
         self.http.post("/spy/models", json=entry).raise_for_status()
         return str(entry["model_name"])
 
+    def remove(self, model: str) -> None:
+        self.http.delete("/spy/models", params={"model": model}).raise_for_status()
+
     def lines(self, *parts: str) -> list[str]:
         """The lines of the log that hold all of these."""
         return [line for line in self.log.splitlines() if all(part in line for part in parts)]

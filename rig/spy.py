@@ -1,4 +1,4 @@
-"""A second callback, which lets a test add models to a running proxy and look inside it."""
+"""A second callback, which lets a test change a running proxy's models and look inside it."""
 
 import asyncio
 import copy
@@ -25,6 +25,13 @@ class Spy(CustomLogger):
 @proxy_server.app.post("/spy/models")
 async def add_model(entry: dict[str, Any]) -> None:
     proxy_server.llm_router.upsert_deployment(Deployment(**entry))
+
+
+@proxy_server.app.delete("/spy/models")
+async def remove_model(model: str) -> None:
+    router = proxy_server.llm_router
+    for deployment_id in [entry["model_info"]["id"] for entry in router.model_list if entry["model_name"] == model]:
+        router.delete_deployment(deployment_id)
 
 
 class _Watched(dict[str, Any]):

@@ -69,13 +69,17 @@ def bare():
 
 @pytest.fixture
 def serve(proxy):
-    """Puts a server behind the shared proxy, under a name of its own and with these settings."""
+    """Puts a server behind the shared proxy, under a name of its own and with these settings, until the test ends."""
+    served = []
 
     def serve(server, prefix="hosted_vllm", *, name=None, params=None, info=None, **guards):
         info = ({"guards": guards} if guards else {}) | (info or {})
-        return proxy.add(deployment(name or next(_names), server.api_base, prefix, params, **info))
+        served.append(proxy.add(deployment(name or next(_names), server.api_base, prefix, params, **info)))
+        return served[-1]
 
-    return serve
+    yield serve
+    for model in served:
+        proxy.remove(model)
 
 
 @pytest.fixture
