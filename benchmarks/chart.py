@@ -37,7 +37,7 @@ def draw_answers(axes: Axes) -> None:
         label, color = f"{WAYS[score.way]}\n{score.tokens:.0f} tokens", score.way in ("steer", "answer")
         spread = [[100 * (share - low)], [100 * (high - share)]]
         axes.barh(label, 100 * share, 0.6, xerr=spread, capsize=3, color=GUARDED if color else OTHER)
-    axes.set(title="GSM8K problems right, % with 95% interval", xlim=(0, 100))
+    axes.set(title="GSM8K right, %, with 95% interval", xlim=(0, 100))
 
 
 def main() -> None:
