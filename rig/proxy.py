@@ -73,6 +73,10 @@ class Proxy(Service):
     def remove(self, model: str) -> None:
         self.http.delete("/spy/models", params={"model": model}).raise_for_status()
 
+    def successes(self, model: str) -> list[dict[str, Any]]:
+        """The turns of this model that LiteLLM has logged, as the spy saw them."""
+        return list(self.http.get("/spy/successes", params={"model": model}).json())
+
     def lines(self, *parts: str) -> list[str]:
         """The lines of the log that hold all of these."""
         return [line for line in self.log.splitlines() if all(part in line for part in parts)]

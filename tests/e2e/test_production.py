@@ -82,20 +82,19 @@ def test_pre_call_checks_do_not_freeze_a_small_window(production, own):
     assert [listed[model].get("max_input_tokens") for model in models] == [9000, 9000, None]
 
 
+def ask_until_logged(proxy, model, times, **how):
+    proxy.ask(model, **how)
+    wait_for(lambda: len(proxy.successes(model)) >= times)
+
+
 def test_the_cache_keeps_a_healthy_turn_and_never_a_cut_one(production, own, ruminator, thinker, api, stream):
     cut, healthy = own(Relay(ruminator.url)), own(Relay(thinker.url))
     guards = {"max_thinking_tokens": 20, "on_thinking_cut": "stop"}
     for name, relay in ((f"cut-{api}-{stream}", cut), (f"healthy-{api}-{stream}", healthy)):
         production.add(deployment(name, relay.api_base, guards=guards))
-        for _ in range(2):
-            production.ask(name, api=api, stream=stream)
-            wait_for(lambda name=name: production.http.get("/spy/successes", params={"model": name}).json())
+        for times in (1, 2):
+            ask_until_logged(production, name, times, api=api, stream=stream)
     assert (len(cut.chats), len(healthy.chats)) == (2, 1)
-
-
-def ask_until_logged(proxy, model, times, **how):
-    proxy.ask(model, **how)
-    wait_for(lambda: len(proxy.http.get("/spy/successes", params={"model": model}).json()) >= times)
 
 
 @pytest.mark.parametrize("controls", [{"no-cache": True}, {"ttl": 600}], ids=["no-cache", "ttl"])

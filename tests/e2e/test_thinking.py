@@ -23,7 +23,7 @@ def test_a_runaway_thought_is_cut_at_its_budget(proxy, serve, ruminator, api, st
     assert (reply.prompt_tokens, reply.output_tokens) == (prompt_tokens, 200)
     assert (reply.header("context-window"), reply.header("max-thinking-tokens")) == (40192, 200)
     wait_for(lambda: ruminator.busy_slots() == 0, 3)  # left alone, it would think for far longer
-    [logged] = wait_for(lambda: proxy.http.get("/spy/successes", params={"model": model}).json())
+    [logged] = wait_for(lambda: proxy.successes(model))
     assert (logged["prompt_tokens"], logged["completion_tokens"]) == (prompt_tokens, 200)
     assert len(proxy.lines(model, "cut a turn in its thought: cause=thinking_budget action=stopped")) == 1
 
