@@ -340,9 +340,34 @@ class TestRescue:
         assert (played.text, len(played.calls), played.moves[1]) == ("", 1, End("tool_calls"))
         assert (played.report[0], played.turn.outcome.earlier.cut.cause) == ("leaked_call", "thinking_budget")
 
-    def test_held_text_goes_out_as_it_came_when_the_turn_is_cut(self):
-        played = play(*say(LEAK[:30]), Finish("length"), body={"tools": TOOLS}, rescue=True)
-        assert (played.text, played.calls) == (LEAK[:30], [])
+    @pytest.mark.parametrize(
+        "text",
+        [
+            LEAK[:30],
+            LEAK,
+            f"{LEAK}\n",
+            f"{LEAK}\n{LEAK[:30]}",
+            f"{LEAK} is what I",
+            f"```\n{LEAK}\n```",
+            f"Send this.\n<tool_call>{LEAK}</tool_call>",
+        ],
+    )
+    def test_held_text_goes_out_as_it_came_when_the_turn_is_cut(self, text):
+        played = play(*say(text), Finish("length"), body={"tools": TOOLS}, rescue=True)
+        assert (played.text, played.calls, played.moves) == (text, [], [End("length")])
+
+    @pytest.mark.parametrize(
+        "rest", ["It worked, and", "Next.\n<tool_call>write<arg_key>text</arg_key><arg_value>a</arg_value>"]
+    )
+    @pytest.mark.parametrize("ending", [[Finish("length")], [10, Tick()]], ids=["limit", "deadline"])
+    def test_a_call_that_the_answer_had_left_behind_outlives_the_cut(self, rest, ending):
+        played = play(*say(f"{LEAK}\n{rest}"), *ending, body={"tools": TOOLS}, rescue=True, seconds=10)
+        assert (played.text, played.calls, played.moves) == (rest, [("write", '{"text": "hi"}')], [End("tool_calls")])
+        assert played.report[:2] == ("leaked_call", "answered")
+
+    def test_but_not_a_loop(self):
+        played = play(*say([LEAK, *["\nDone."] * 4000]), body={"tools": TOOLS}, rescue=True, detect_loops=True)
+        assert (played.calls, played.moves, played.report[0]) == ([], [End("length")], "loop")
 
 
 def test_a_move_that_is_only_recorded_leaves_the_turn_counting():

@@ -113,6 +113,13 @@ def test_a_call_that_the_limit_cut_comes_back_as_text(proxy, playing, stream):
     assert (reply.text, reply.calls, reply.finishes) == ('{"name": "remove", "arguments":', [], ["length"])
 
 
+def test_a_whole_call_is_saved_though_the_limit_cuts_the_text_after_it(proxy, playing, api, stream):
+    model, _ = playing([{"content": f"{JSON}\n"}, *say("Result:" + " so" * 99)])
+    reply = proxy.ask(model, api=api, stream=stream, tools=True, limit=60)
+    assert (reply.text[:10], calls_of(reply), reply.finishes) == ("Result: so", [CALL], ["tool_calls"])
+    assert reply.text.count("so") < 60
+
+
 def test_the_first_word_of_an_answer_waits_for_no_other(proxy, playing):
     model, server = playing([*say("The"), Pause(30), *say(" end.")])
     with proxy.http.stream(

@@ -70,10 +70,16 @@ class LeakFinder:
         if self._released:
             return "", []
         try:
-            found = self._allowed(self._in_answer() if self._has_answer else self._in_thought(thought))
+            return self._take(self._in_answer() if self._has_answer else self._in_thought(thought))
         except TooIntricate:
-            found = []
-        text = ""
+            return self.release(), []
+
+    def cut(self) -> tuple[str, list[LeakedCall]]:
+        """The turn was cut. Only the calls that began its answer, and that other text has followed, are known whole."""
+        return self._take(self._scan.found if self._has_answer and not self._released else [])
+
+    def _take(self, found: list[Found]) -> tuple[str, list[LeakedCall]]:
+        text, found = "", self._allowed(found)
         for each in found if self._has_answer else ():
             text += self._send(each.start)
             self._sent = each.end

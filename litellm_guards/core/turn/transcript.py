@@ -108,6 +108,12 @@ class Transcript:
         rest, leaked = self._leaks.finish(thought) if self._leaks else ("", [])
         return [Delta(content=text + rest)] if text or rest else [], leaked
 
+    def cut(self) -> tuple[list[Delta], list[LeakedCall]]:
+        """As `finish`, for a leg that a limit ended."""
+        text = self._end_text()
+        rest, leaked = self._leaks.cut() if self._leaks and not self.doubt else ("", [])
+        return [Delta(content=text + rest)] if text or rest else [], leaked
+
     def give_up_text(self) -> list[Delta]:
         """Return the text that was held, as it came, and look for no call in what follows."""
         text = self._end_text() + (self._leaks.release() if self._leaks else "")

@@ -306,9 +306,13 @@ class Turn:
     # Endings
 
     def _stop(self, cut: Cut) -> list[Move]:
-        was_answered = self._detour and self._transcript.has_answer and cut.cause is not Cause.LOOP
+        is_loop = cut.cause is Cause.LOOP
+        was_answered = self._detour and self._transcript.has_answer and not is_loop
+        text, leaked = ([], []) if is_loop else self._transcript.cut()
+        if leaked:
+            return self._end_in_leaked_calls(text, leaked)
         report = Report(cut, Action.ANSWERED if was_answered else Action.STOPPED, steer(cut))
-        return self._end("length", self._whole_parts(), report)
+        return self._end("length", text + self._whole_parts(), report)
 
     def _end_repeated_calls(self) -> list[Move]:
         most = self._bounds.max_repeats
