@@ -15,7 +15,7 @@ from openai import APIStatusError, AsyncOpenAI
 from benchmarks import RESULTS, bfcl, gsm8k
 from benchmarks.calls_forge import Forge
 from litellm_guards.core import Json
-from litellm_guards.core.report import WRAP_UP
+from litellm_guards.core.report import WRAP_UP_WITH_TOOLS
 from rig import llama_build, smollm3
 from rig.llama import LlamaServer
 from rig.proxy import MASTER_KEY, Proxy, config, deployment
@@ -31,12 +31,12 @@ def request(way: str, problem: bfcl.Problem) -> Json:
     body = {"model": "smollm3", "messages": problem.messages, "tools": problem.tools}
     body |= {"max_tokens": LIMIT, "temperature": 0}
     if way in ("server_budget", "forge"):  # with the guard's own wrap-up, so that no way gains by its words
-        body["extra_body"] = {"thinking_budget_tokens": BUDGET, "reasoning_budget_message": WRAP_UP}
+        body["extra_body"] = {"thinking_budget_tokens": BUDGET, "reasoning_budget_message": WRAP_UP_WITH_TOOLS}
     return body
 
 
 def key(way: str, problem: bfcl.Problem) -> str:
-    return hashlib.sha256(json.dumps([way, BUDGET, WRAP_UP, request(way, problem)]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([way, BUDGET, WRAP_UP_WITH_TOOLS, request(way, problem)]).encode()).hexdigest()
 
 
 def saved() -> dict[str, Json]:

@@ -6,7 +6,7 @@ from litellm_guards.backends.second_leg import likely_family, with_reply
 from litellm_guards.backends.server import NoAnswer, Server, positive_int
 from litellm_guards.core import Json
 from litellm_guards.core.estimate import has_media
-from litellm_guards.core.report import WRAP_UP
+from litellm_guards.core.report import wrap_up
 from litellm_guards.core.traits import InPlace, Traits
 from litellm_guards.core.usage import Usage
 
@@ -80,7 +80,7 @@ class LlamaCpp(Backend):
     def ready_to_end_thought(self, body: Json, budget: int) -> Json:
         # No budget is sent: it would override a lower `--reasoning-budget`, which no route shows.
         is_the_clients = any(key in body for key in _OWN_BUDGET)
-        return {} if is_the_clients else {"reasoning_control": True, "reasoning_budget_message": WRAP_UP}
+        return {} if is_the_clients else {"reasoning_control": True, "reasoning_budget_message": wrap_up(body)}
 
     async def end_thought(self, server: Server, completion_id: str) -> bool:
         order = {"id": completion_id, "action": "reasoning_end", "model": server.model}

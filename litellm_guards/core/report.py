@@ -4,9 +4,19 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from litellm_guards.core import Json
+from litellm_guards.core.request import may_call
 
 WRAP_UP = "\n\nI have thought enough, so I will stop here and give my answer now.\n"
-"""Ends a thought that is carried on to an answer."""
+WRAP_UP_WITH_TOOLS = (
+    "\n\nI have thought enough. If I need a tool, I will call it now, in the given format. "
+    "If not, I will give my answer.\n\n"
+)
+"""Told only to answer, a model often describes its call. Told to call, it does so where no tool fits."""
+
+
+def wrap_up(body: Json) -> str:
+    """The words that end a thought which is carried on."""
+    return WRAP_UP_WITH_TOOLS if may_call(body) else WRAP_UP
 
 
 class Cause(StrEnum):

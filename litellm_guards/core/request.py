@@ -51,6 +51,10 @@ def streams_faithfully(body: Json) -> bool:
     return bool(body.get("stream")) or not any(body.get(key) for key in ("logprobs", "n_probs", "prompt_logprobs"))
 
 
+def may_call(body: Json) -> bool:
+    return bool(body.get("tools")) and body.get("tool_choice") != "none"
+
+
 def is_structured(body: Json) -> bool:
     """Whether a grammar may force the reply's first token, whatever the template had opened."""
     response_format = body.get("response_format")

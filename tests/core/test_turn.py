@@ -14,7 +14,7 @@ from litellm_guards.core.events import Broken, Finish, Opening, PromptCounted, R
 from litellm_guards.core.families import FAMILIES
 from litellm_guards.core.fit import Limit
 from litellm_guards.core.moves import AskAgain, AskOpening, CarryOn, CloseThought, End, Fail, Release, TimeOut
-from litellm_guards.core.report import WRAP_UP, Cause
+from litellm_guards.core.report import WRAP_UP, WRAP_UP_WITH_TOOLS, Cause
 from litellm_guards.core.traits import InPlace, Traits
 from litellm_guards.core.turn import Turn
 from litellm_guards.core.usage import Usage
@@ -143,6 +143,20 @@ class TestCarryingOn:
         assert played.report == ("context_window", "answered", "call")
 
 
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ({"tools": TOOLS}, WRAP_UP_WITH_TOOLS),
+        ({"tools": TOOLS, "tool_choice": "required"}, WRAP_UP_WITH_TOOLS),
+        ({"tools": TOOLS, "tool_choice": "none"}, WRAP_UP),
+        ({"tools": []}, WRAP_UP),
+    ],
+)
+def test_the_wrap_up_speaks_of_tools_only_where_one_may_be_called(body, words):
+    played = play(*think("ab"), *say("Yes"), Finish(), body=body, budget=2, wants_answer=True)
+    assert (played.moves[0], played.thought) == (CarryOn("ab" + words, None), "ab" + words)
+
+
 class TestInPlace:
     def play(self, *rest, in_place=InPlace.ON_DEMAND, **bounds):
         return play(*think("ab"), *rest, budget=2, wants_answer=True, in_place=in_place, **bounds)
@@ -161,7 +175,7 @@ class TestInPlace:
         assert played.text == f"<think>a{WRAP_UP}</think>\n\nYes"
 
     @pytest.mark.parametrize(
-        "ignored", [[Refused()], [Broken()], [Finish("length")], [*think("c"), 1, *think("d" * 49)]], ids=len
+        "ignored", [[Refused()], [Broken()], [Finish("length")], [*think("c"), 1, *think("d" * 65)]], ids=len
     )
     def test_a_second_leg_follows_where_the_server_does_not_heed_it(self, ignored):
         played = self.play(*ignored, *say("Yes"), Finish(usage=Usage(30, 4)))

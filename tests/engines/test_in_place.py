@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from litellm_guards.core.report import WRAP_UP
+from litellm_guards.core.report import WRAP_UP, WRAP_UP_WITH_TOOLS
 from rig import llama_build, scripted
 from rig.fakes.host import hang
 from rig.fakes.relay import FakeLlamaSwap, Relay
@@ -33,6 +33,15 @@ def test_the_client_cannot_tell_it_from_a_second_leg(proxy, serve, own, newer, r
     in_place, second_leg = (proxy.ask(serve(relay, prefix, **CARRIED), api=api, stream=stream) for relay in relays)
     assert seen(in_place) == seen(second_leg)
     assert (in_place.text, [len(relay.chats) for relay in relays]) == (ANSWER_TEXT, [1, 2])
+
+
+def test_the_model_and_the_client_read_the_same_wrap_up_with_tools(proxy, serve, own, newer, ruminator):
+    in_place, second_leg = own(Relay(newer.url)), own(Relay(ruminator.url))
+    for relay in (in_place, second_leg):
+        reply = proxy.ask(serve(relay, **CARRIED), tools=True)
+        assert (reply.thought.endswith(WRAP_UP_WITH_TOOLS), reply.text) == (True, ANSWER_TEXT)
+    assert [chat["reasoning_budget_message"] for chat in in_place.chats] == [WRAP_UP_WITH_TOOLS]
+    assert second_leg.chats[1]["messages"][-1]["reasoning_content"] == reply.thought
 
 
 def test_a_server_that_cannot_is_asked_once(proxy, serve, own, ruminator):

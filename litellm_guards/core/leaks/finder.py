@@ -9,7 +9,7 @@ from litellm_guards.core import Json
 from litellm_guards.core.leaks.cursor import Cursor, Reading, TooIntricate, read_whole
 from litellm_guards.core.leaks.scan import Found, Scan
 from litellm_guards.core.leaks.tools import Tools
-from litellm_guards.core.request import has_grammar, is_prefilled, is_structured
+from litellm_guards.core.request import has_grammar, is_prefilled, is_structured, may_call
 
 MOST_HELD = 262_144
 """Characters held back. Past this they all go out as text, and nothing more is looked for."""
@@ -33,9 +33,8 @@ class LeakFinder:
     @classmethod
     def for_request(cls, body: Json) -> Self | None:
         """None where the request rules a rescue out."""
-        if not body.get("tools") or body.get("tool_choice") == "none":
-            return None
-        return None if is_structured(body) or has_grammar(body) or is_prefilled(body) else cls(body)
+        is_free = not (is_structured(body) or has_grammar(body) or is_prefilled(body))
+        return cls(body) if may_call(body) and is_free else None
 
     @property
     def holding(self) -> bool:

@@ -11,7 +11,7 @@ from litellm_guards.core.report import Cut
 from litellm_guards.core.traits import InPlace
 
 # What a server that heeds us may still write. What comes in the first seconds was on its way before it heard.
-_PATIENCE = {InPlace.ON_DEMAND: (0.25, 48), InPlace.AT_BUDGET: (0, 16)}
+_PATIENCE = {InPlace.ON_DEMAND: (0.25, 64), InPlace.AT_BUDGET: (0, 16)}
 _MARKER_TOKENS = 2  # the close, and the blank line after it
 
 

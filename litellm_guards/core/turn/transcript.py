@@ -9,7 +9,7 @@ from litellm_guards.core.families import Family
 from litellm_guards.core.leaks import LeakedCall, LeakFinder
 from litellm_guards.core.loops import LoopDetector
 from litellm_guards.core.prose import continues_a_sentence
-from litellm_guards.core.report import WRAP_UP, Part
+from litellm_guards.core.report import Part, wrap_up
 from litellm_guards.core.turn.calls import Calls
 from litellm_guards.core.turn.doubt import Doubt
 from litellm_guards.core.turn.inline import InlineThoughts
@@ -93,11 +93,11 @@ class Transcript:
         self.has_released_answer = self.has_answer
         return [Delta(content=held)] if held else []
 
-    def wrap_up(self) -> list[Delta]:
+    def wrapped_up(self) -> list[Delta]:
         """The end of a thought that was carried on, put where the client got the rest of it."""
         if family := self._inline.open:
-            return [Delta(content=WRAP_UP + family.closes + family.gap)]
-        return [] if self._inline.has_seen_one else [Delta(thought=WRAP_UP)]
+            return [Delta(content=wrap_up(self._body) + family.closes + family.gap)]
+        return [] if self._inline.has_seen_one else [Delta(thought=wrap_up(self._body))]
 
     def finish(self) -> tuple[list[Delta], list[LeakedCall]]:
         """The leg ended by itself. Return the text that was held, less the calls that were written in it."""

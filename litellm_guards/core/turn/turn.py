@@ -29,7 +29,7 @@ from litellm_guards.core.events import Broken, Event, Finish, Opening, PromptCou
 from litellm_guards.core.leaks import LeakedCall
 from litellm_guards.core.moves import AskAgain, AskOpening, CarryOn, CloseThought, End, Fail, Move, Release, TimeOut
 from litellm_guards.core.parser_errors import is_parser_error
-from litellm_guards.core.report import WRAP_UP, Action, Cause, Cut, Outcome, Part, Report, steer
+from litellm_guards.core.report import Action, Cause, Cut, Outcome, Part, Report, steer, wrap_up
 from litellm_guards.core.traits import InPlace, Traits
 from litellm_guards.core.turn.closing import Closing
 from litellm_guards.core.turn.tally import Tally
@@ -274,14 +274,14 @@ class Turn:
         in_place = self._bounds.in_place if leg_is_live else None
         if in_place is None or (in_place is InPlace.AT_BUDGET and cut.cause is not Cause.THINKING_BUDGET):
             return self._carry_on(cut)
-        self._take_detour(cut, self._first_leg.wrap_up(), self._first_leg.open_family)
+        self._take_detour(cut, self._first_leg.wrapped_up(), self._first_leg.open_family)
         self._closing = Closing(cut, in_place, self._tally.servers_tokens_left / 2)
         return [CloseThought()] if in_place is InPlace.ON_DEMAND else []
 
     def _carry_on(self, cut: Cut) -> list[Move]:
-        self._take_detour(cut, self._first_leg.wrap_up(), opened=None)
+        self._take_detour(cut, self._first_leg.wrapped_up(), opened=None)
         self._timing.start_leg()
-        return [CarryOn(self._first_leg.thought + WRAP_UP, self._tally.start_leg(carries_thought=True))]
+        return [CarryOn(self._first_leg.thought + wrap_up(self._body), self._tally.start_leg(carries_thought=True))]
 
     def _ask_again(self, cut: Cut) -> list[Move]:
         retract = self._first_leg.has_answer and not self._body.get("stream")
@@ -289,9 +289,9 @@ class Turn:
         self._timing.start_leg()
         return [AskAgain(self._tally.start_leg(carries_thought=False), retract)]
 
-    def _take_detour(self, cut: Cut, wrap_up: list[Delta] | None, opened: families.Family | None) -> None:
-        self._detour, self._withheld, self._closing = cut, wrap_up, None
-        answer_only = wrap_up is not None
+    def _take_detour(self, cut: Cut, thoughts_end: list[Delta] | None, opened: families.Family | None) -> None:
+        self._detour, self._withheld, self._closing = cut, thoughts_end, None
+        answer_only = thoughts_end is not None
         self._transcript = Transcript(self._bounds, self._body, self._tally, opened=opened, answer_only=answer_only)
 
     def _fall_back(self) -> list[Move]:
