@@ -24,6 +24,10 @@ class Prompt:
     tokens: int
     basis: Basis
 
+    def may_overflow(self, window: int) -> bool:
+        """Whether it is only estimated, and too near the window's edge for an estimate to say that it fits."""
+        return self.basis is Basis.ESTIMATED and self.tokens * ESTIMATE_MARGIN > window
+
 
 @dataclass(frozen=True)
 class Limit:

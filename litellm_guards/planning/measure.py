@@ -16,7 +16,6 @@ class Gauge:
         self, deployment: Deployment, body: Json, size: int, seconds: float, *, use_memory: bool = True
     ) -> None:
         """`size` is the request's length in bytes. All that is asked of the server shares the `seconds`."""
-        self.digest: bytes | None = None
         self.used_memory = False
         self._deployment = deployment
         self._backend = deployment.watcher.backend
@@ -24,6 +23,12 @@ class Gauge:
         self._size = size
         self._deadline = time.monotonic() + seconds
         self._use_memory = use_memory
+        self._digests: list[bytes] = []
+
+    @property
+    def digest(self) -> bytes | None:
+        """What to remember this prompt's count by. None where memory was never needed, as hashing takes time."""
+        return self._digests[-1] if self._digests else None
 
     async def measure(self, ask: Ask, window: int, *, needs_length: bool = False) -> Prompt:
         """With `needs_length`, an upper bound won't do."""
@@ -40,20 +45,19 @@ class Gauge:
                 return Prompt(tokens, Basis.COUNTED)
         return Prompt(estimate.prompt_tokens(self._body), Basis.ESTIMATED)
 
-    def likely_room(self, estimated: int, window: int) -> int | None:
+    def likely_room(self, estimated: Prompt, window: int) -> int | None:
         """For a server that counts a prompt only as a turn ends. None where an estimate is too near the edge to say."""
         if recalled := self._recalled():
             added = estimate.prompt_tokens(recalled.after) - estimate.prompt_tokens(recalled.before)
             room = window - recalled.tokens - round(added * ESTIMATE_MARGIN)
             return room if room > 0 else None
-        return window - estimated if estimated * ESTIMATE_MARGIN <= window else None
+        return None if estimated.may_overflow(window) else window - estimated.tokens
 
     def _recalled(self) -> memory.Recalled | None:
         if self._size < memory.SMALLEST_BYTES or not self._body["messages"]:
             return None
-        digests = memory.digests(self._body)
-        self.digest = digests[-1]
-        return self._deployment.memory.recall(self._body, digests) if self._use_memory else None
+        self._digests = memory.digests(self._body)
+        return self._deployment.memory.recall(self._body, self._digests) if self._use_memory else None
 
     async def _recall(self) -> int | None:
         recalled = self._recalled()

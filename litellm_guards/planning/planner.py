@@ -5,17 +5,7 @@ from dataclasses import replace
 from litellm_guards.backends import Refusal
 from litellm_guards.core import Json, estimate, history, request
 from litellm_guards.core.bounds import Bounds
-from litellm_guards.core.fit import (
-    ESTIMATE_MARGIN,
-    STARVED_PROMPT,
-    Ask,
-    Basis,
-    Limit,
-    Overflow,
-    Prompt,
-    fit,
-    may_be_starved,
-)
+from litellm_guards.core.fit import STARVED_PROMPT, Ask, Basis, Limit, Overflow, Prompt, fit, may_be_starved
 from litellm_guards.core.mends import Mend, mend_for
 from litellm_guards.core.record import REPEATED_RESULT
 from litellm_guards.core.repeats import note_repeats
@@ -59,7 +49,7 @@ class Planner:
         asked = request.client_limit(body)
         bounds = self._bounds(limit, asked, window, prompt, is_driven=is_driven)
         if window and prompt and bounds.wants_answer and traits.can_carry_on and not traits.can_count:
-            bounds = replace(bounds, likely_room=gauge.likely_room(prompt.tokens, window))
+            bounds = replace(bounds, likely_room=gauge.likely_room(prompt, window))
         body = request.with_limit(body, limit.tokens if limit and limit.sent else None)
         plan = Plan(
             body=body,
@@ -164,7 +154,6 @@ class Planner:
             limit = replace(limit, sent=limit.tokens == asked)
         elif not is_driven and not self._attempt.observes:
             return Bounds(limit if limit and limit.sent else None, live_window=live)
-        basis, tokens = (prompt.basis, prompt.tokens) if prompt else (None, 0)
         return Bounds(
             limit=limit,
             budget=self._attempt.budget,
@@ -175,8 +164,8 @@ class Planner:
             wants_answer=self._attempt.wants_answer,
             rescue=settings.rescue,
             live_window=live,
-            room=window - tokens if window and basis is Basis.COUNTED else None,
-            may_overflow=window is not None and basis is Basis.ESTIMATED and tokens * ESTIMATE_MARGIN > window,
+            room=window - prompt.tokens if window and prompt and prompt.basis is Basis.COUNTED else None,
+            may_overflow=bool(window and prompt and prompt.may_overflow(window)),
         )
 
 

@@ -133,11 +133,13 @@ def test_the_count_of_a_conversations_last_turn_corrects_the_estimate(proxy, mod
     assert proxy.ask(name, later).text == ANSWER_TEXT
 
 
-def test_an_estimate_that_is_too_high_cuts_no_thought(proxy, model):
-    name = model("brief-answer", **NO_BUDGET)
-    proxy.ask(name)
-    reply = proxy.ask(name, [{"role": "user", "content": " the" * 1990}])
-    assert (reply.text, reply.report) == (ANSWER_TEXT, None)
+def test_an_estimate_that_is_too_high_cuts_no_thought_short(proxy, model):
+    name = model("endless-answer", **NO_BUDGET)
+    proxy.ask(name, limit=1)
+    # The estimate counts this old thought, and the template drops it.
+    earlier = {"role": "assistant", "content": "Yes.", "reasoning_content": " the" * 1980}
+    reply = proxy.ask(name, [{"role": "user", "content": "Hi"}, earlier, {"role": "user", "content": "Go"}], limit=200)
+    assert (reply.text, reply.report["limit"]) == (ANSWER_TEXT, 100)
 
 
 def test_a_thought_in_a_tool_loop_is_carried_on_to_a_call(proxy, model, stream):
