@@ -5,6 +5,7 @@ It sits below LiteLLM, so a cut looks like the server's own `length` stop: all t
 
 import asyncio
 import json
+from dataclasses import replace
 from functools import partial
 
 import httpx
@@ -59,7 +60,7 @@ class GuardTransport(httpx.AsyncBaseTransport):
 
     async def _send_until_taken(self, planner: Planner, plan: Plan, upstream: Upstream) -> httpx.Response:
         """Send the plan and, for as long as the server's refusal shows a better one, that."""
-        attempt, first_refusal = self._attempt, None
+        attempt, first_refusal, known_mends = self._attempt, None, plan.mends
         while True:
             attempt.plan = plan
             if plan.overflow and not attempt.observes:
@@ -80,8 +81,10 @@ class GuardTransport(httpx.AsyncBaseTransport):
                 elif better:
                     plan, first_refusal = better, first_refusal or (None if _overflow_in(error) else error)
                     continue
+                if first_refusal and error.status in _REFUSALS:  # the new mends did no good
+                    attempt.plan, error = replace(plan, mends=known_mends), first_refusal
                 await self._end(exchange, error)
-                return (first_refusal if first_refusal and error.status in _REFUSALS else error).as_response()
+                return error.as_response()
             except BaseException as error:
                 await self._end(exchange, error)
                 raise

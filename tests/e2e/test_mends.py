@@ -1,6 +1,7 @@
 """Requests that the real llama-server refuses on real templates. tests/core/test_mends.py has the rules in full."""
 
 import functools
+import json
 from contextlib import ExitStack
 
 import pytest
@@ -190,6 +191,8 @@ def test_where_a_mend_does_not_help_the_client_gets_the_first_refusal(proxy, ser
     model = serve(server)
     reply = proxy.ask(model, history, stream=stream)
     assert (reply.status, "must be at the beginning" in reply.error["message"], len(server.chats)) == (400, True, 2)
+    turns = map(json.loads, (proxy.folder / "turns.jsonl").read_text().splitlines())
+    assert [turn["mends"] for turn in turns if turn["model"] == model] == [[]]
     server.refusal = lambda body: None
     assert proxy.ask(model, history, stream=stream).text == "It is done."
     assert server.chats[-1]["messages"] == history
