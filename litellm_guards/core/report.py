@@ -114,4 +114,4 @@ class Outcome:
     output_tokens: int = 0
     report: Report | None = None
     earlier: Report | None = None
-    """The reason for a second leg, where a rescue came before or after it and so `report` tells of something else."""
+    """The first, where a turn had a rescue and something else as well. `report` tells of the last."""

@@ -317,7 +317,7 @@ class TestRescue:
     @pytest.mark.parametrize("second", [Finish(), Broken(), Refused()])
     def test_an_empty_turn_gets_one_more_try(self, second):
         played = play(Finish(usage=Usage(9, 1)), second, rescue=True, limit=limit(10))
-        assert (played.moves, played.report[:2]) == ([AskAgain(9), End("stop")], ("empty", "passed"))
+        assert (played.moves, played.report) == ([AskAgain(9), End("stop")], ("empty", "passed", "answer"))
 
     @pytest.mark.parametrize(
         ("events", "body"),
@@ -360,7 +360,7 @@ class TestRescue:
             LEAK[:30],
             LEAK,
             f"{LEAK}\n",
-            f"{LEAK}\n{LEAK[:30]}",
+            f"{LEAK} w",
             f"{LEAK} is what I",
             f"```\n{LEAK}\n```",
             f"Send this.\n<tool_call>{LEAK}</tool_call>",
@@ -379,9 +379,28 @@ class TestRescue:
         assert (played.text, played.calls, played.moves) == (rest, [("write", '{"text": "hi"}')], [End("tool_calls")])
         assert played.report[:2] == ("leaked_call", "answered")
 
-    def test_but_not_a_loop(self):
-        played = play(*say([LEAK, *["\nDone."] * 4000]), body={"tools": TOOLS}, rescue=True, detect_loops=True)
-        assert (played.calls, played.moves, played.report[0]) == ([], [End("length")], "loop")
+    @pytest.mark.parametrize("torn", ["{", LEAK[:30], f", {LEAK}"])
+    def test_a_call_that_the_cut_tore_is_dropped_after_a_whole_one(self, torn):
+        played = play(*say(f"{LEAK}\n{torn}"), Finish("length"), body={"tools": TOOLS}, rescue=True)
+        assert (played.text, len(played.calls), played.moves) == ("", 1, [End("tool_calls")])
+
+    @pytest.mark.parametrize(("prompt_end", "calls"), [("", 1), ("<think>", 0)])
+    @pytest.mark.parametrize("cut", [say("!"), [10, Tick()]], ids=["cap", "deadline"])
+    def test_a_cut_after_a_call_waits_to_know_that_it_was_no_thought(self, cut, prompt_end, calls):
+        events = *say([LEAK, "\nDone"]), *cut, Opening(prompt_end)
+        played = play(*events, body={"tools": TOOLS}, traits=RENDERS, rescue=True, seconds=10, limit=limit(3, False))
+        assert (len(played.calls), LEAK in played.text) == (calls, not calls)
+        assert played.moves[-1] == End("tool_calls" if calls else "length")
+
+    @pytest.mark.parametrize(
+        ("pieces", "calls", "part"),
+        [([LEAK] * 8, 5, "call"), ([f"{LEAK}\n"] * 400, 5, "call"), ([LEAK, *["\nDone."] * 4000], 1, "answer")],
+        ids=["a few too many", "without end", "in the text after it"],
+    )
+    def test_a_loop_and_a_leaked_call_are_both_on_record(self, pieces, calls, part):
+        played = play(*say(pieces), Finish(), body={"tools": TOOLS}, rescue=True, detect_loops=True, max_repeats=5)
+        assert (len(played.calls), LEAK[:9] in played.text, played.moves) == (calls, False, [End("tool_calls")])
+        assert (played.report, played.turn.outcome.earlier.cut.cause) == (("loop", "stopped", part), "leaked_call")
 
 
 def test_a_move_that_is_only_recorded_leaves_the_turn_counting():

@@ -9,6 +9,7 @@ from rig.fakes.generic import FakeServer
 from rig.fakes.script import Finish, Pause, call, say, think
 from rig.leaks import SHAPES
 from rig.llama import LlamaServer
+from rig.templates import template
 from rig.turns import request_body
 
 CALL = ("remove", {"path": "src/old"})
@@ -118,6 +119,18 @@ def test_a_whole_call_is_saved_though_the_limit_cuts_the_text_after_it(proxy, pl
     reply = proxy.ask(model, api=api, stream=stream, tools=True, limit=60)
     assert (reply.text[:10], calls_of(reply), reply.finishes) == ("Result: so", [CALL], ["tool_calls"])
     assert reply.text.count("so") < 60
+
+
+def test_so_is_one_that_a_real_server_follows_with_text_until_our_cap(proxy, serve, own, stream):
+    steps = [(None, JSON, scripted.SURE), *scripted.chain([JSON, "\nResult:", " so", " on", " so"])]
+    server = own(LlamaServer()).start(scripted.build("rambler", steps, template("Qwen-Qwen3-0.6B")), 8192)
+    reply = proxy.ask(serve(server, max_output_tokens=20), stream=stream, tools=True)
+    assert (reply.text, calls_of(reply), reply.finishes) == ("Result:" + " so on" * 9, [CALL], ["tool_calls"])
+
+
+def test_a_leaked_call_that_repeats_without_end_is_delivered_five_times(proxy, playing, api, stream):
+    reply = proxy.ask(playing([{"content": f"{QWEN}\n"}] * 240)[0], api=api, stream=stream, tools=True)
+    assert (reply.text, calls_of(reply), reply.finishes) == ("", [CALL] * 5, ["tool_calls"])
 
 
 def test_the_first_word_of_an_answer_waits_for_no_other(proxy, playing):

@@ -9,6 +9,7 @@ from rig.fakes.host import hang
 from rig.fakes.relay import FakeLlamaSwap, Relay
 from rig.llama import LlamaServer
 from rig.scripted import ANSWER_TEXT
+from rig.templates import template
 
 CONTROL = "/v1/chat/completions/control"
 CARRIED = {"max_thinking_tokens": 100, "on_thinking_cut": "answer"}
@@ -42,6 +43,13 @@ def test_the_model_and_the_client_read_the_same_wrap_up_with_tools(proxy, serve,
         assert (reply.thought.endswith(WRAP_UP_WITH_TOOLS), reply.text) == (True, ANSWER_TEXT)
     assert [chat["reasoning_budget_message"] for chat in in_place.chats] == [WRAP_UP_WITH_TOOLS]
     assert second_leg.chats[1]["messages"][-1]["reasoning_content"] == reply.thought
+
+
+@pytest.mark.parametrize("name", ["Qwen3.5-4B", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"])
+def test_it_works_on_the_templates_of_models_with_a_recurrent_cache(proxy, serve, own, name):
+    relay = own(Relay(own(started("--chat-template", template(name))).url))
+    reply = proxy.ask(serve(relay, **CARRIED), tools=True)
+    assert (reply.text.strip(), reply.report["action"], len(relay.chats)) == (ANSWER_TEXT, "answered", 1)
 
 
 def test_a_server_that_cannot_is_asked_once(proxy, serve, own, ruminator):

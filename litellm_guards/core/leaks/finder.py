@@ -40,6 +40,10 @@ class LeakFinder:
     def holding(self) -> bool:
         return self._sent < self._answer.size
 
+    @property
+    def began_with_a_call(self) -> bool:
+        return self._has_answer and not self._released and bool(self._scan.found_before_a_cut)
+
     def feed(self, text: str) -> str:
         """Take the next piece of the answer, and return the text that may go to the client now."""
         if self._released or len(text) > MOST_HELD:
@@ -74,8 +78,8 @@ class LeakFinder:
             return self.release(), []
 
     def cut(self) -> tuple[str, list[LeakedCall]]:
-        """The turn was cut. Only the calls that began its answer, and that other text has followed, are known whole."""
-        return self._take(self._scan.found if self._has_answer and not self._released else [])
+        """The turn was cut. Only the calls that began its answer, and that the model has gone on from, are whole."""
+        return self._take(self._scan.found_before_a_cut if self.began_with_a_call else [])
 
     def _take(self, found: list[Found]) -> tuple[str, list[LeakedCall]]:
         text, found = "", self._allowed(found)

@@ -5,7 +5,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from litellm_guards.core.leaks.cursor import Cursor, NotACall, Reading
 from litellm_guards.core.leaks.markdown import Markdown
@@ -32,6 +32,14 @@ class Scan:
         self.found: list[Found] = []
         self._cursor, self._names, self._accept = cursor, names, accept
         self._candidate: int | None = None
+        self._opening_run: list[Found] = []  # the calls that begin the answer, for as long as another may follow
+
+    @property
+    def found_before_a_cut(self) -> list[Found]:
+        """The calls that begin a text which breaks off here. The last takes with it any call that was under way."""
+        if not self._opening_run or self._is_spoken_of(last := self._opening_run[-1]):
+            return self.found
+        return [*self._opening_run[:-1], replace(last, end=self._cursor.size)]
 
     @property
     def clear(self) -> int:
@@ -45,8 +53,8 @@ class Scan:
         self._candidate = self._cursor.at
         if first in ("`", "~"):
             yield from self._whole_fence(first)
-        elif found := (yield from self._calls(bare=True)):
-            self.found = [] if self._is_spoken_of(found[-1]) else found
+        elif found := (yield from self._calls(self._opening_run, bare=True)):
+            self.found, self._opening_run = [] if self._is_spoken_of(found[-1]) else found, []
         yield from self._ending()
 
     def thought(self) -> Reading[None]:
@@ -61,7 +69,7 @@ class Scan:
         fence = yield from cursor.up_to(re.compile(f"[^{mark}]"))
         if len(fence) >= 3:
             yield from cursor.find(_NOT_WORD)  # past the name of a language
-            if found := (yield from self._calls(bare=True)):
+            if found := (yield from self._calls([], bare=True)):
                 yield from cursor.take(fence)
                 if not (yield from cursor.skip_blanks()):
                     self.found = [Found(start, cursor.at, [call for each in found for call in each.calls])]
@@ -83,15 +91,14 @@ class Scan:
                 continue
             self._candidate = start
             if (yield from cursor.peek(starts)):
-                found = yield from self._calls(bare=False)
+                found = yield from self._calls([], bare=False)
                 if found and cursor.ended and found[-1].end == cursor.size:
                     self.found += found
             cursor.at = max(cursor.at, start + 1)
 
-    def _calls(self, *, bare: bool) -> Reading[list[Found]]:
-        """The calls that follow each other from here, each with the blanks after it."""
+    def _calls(self, found: list[Found], *, bare: bool) -> Reading[list[Found]]:
+        """Fill `found` with the calls that follow each other from here, each with the blanks after it."""
         cursor = self._cursor
-        found: list[Found] = []
         with contextlib.suppress(NotACall):
             while True:
                 start = cursor.at

@@ -68,6 +68,10 @@ class Transcript:
         return self._leaks is not None
 
     @property
+    def began_with_a_leak(self) -> bool:
+        return self._leaks is not None and self._leaks.began_with_a_call
+
+    @property
     def is_holding(self) -> bool:
         return self.calls.are_held or (self._leaks is not None and self._leaks.holding)
 
@@ -109,9 +113,9 @@ class Transcript:
         return [Delta(content=text + rest)] if text or rest else [], leaked
 
     def cut(self) -> tuple[list[Delta], list[LeakedCall]]:
-        """As `finish`, for a leg that a limit ended."""
+        """As `finish`, for a leg that was cut."""
         text = self._end_text()
-        rest, leaked = self._leaks.cut() if self._leaks and not self.doubt else ("", [])
+        rest, leaked = self._leaks.cut() if self._leaks else ("", [])
         return [Delta(content=text + rest)] if text or rest else [], leaked
 
     def give_up_text(self) -> list[Delta]:

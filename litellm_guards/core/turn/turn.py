@@ -11,7 +11,7 @@ The rules:
 3. A thought that will be carried on is cut early enough to leave tokens and time for its answer.
 4. A second leg that brings no answer leaves the turn as it would have been without it.
 5. Content is an answer until something shows that it is a thought. It waits for us to find out only at the budget
-   and, for a moment, at a closing marker or a `length` stop.
+   and, for a moment, at a closing marker, a `length` stop, or a cut after a leaked call.
 6. Silence before a leg's first token is no stall. With no token at all, the deadline is a time-out and not a cut.
 7. A call goes out whole or not at all.
 8. A thought that is ended in place looks to the client as if a second leg had carried it on.
@@ -19,6 +19,8 @@ The rules:
 A turn that has ended goes on counting what it is fed, and decides nothing more.
 """
 
+from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import assert_never
 
@@ -57,8 +59,9 @@ class Turn:
         self._can_carry_on = traits.can_carry_on and is_free
         self._opening = ""
         self._has_asked = False
-        self._deferred: Event | None = None  # waits for the `Opening`
+        self._deferred: Callable[[float], list[Move]] | None = None  # waits for the `Opening`
         self._detour: Cut | None = None  # why there is a second leg
+        self._leak: Cut | None = None
         self._withheld: list[Delta] | None = None  # a wrap-up and blanks, until an answer follows them
         self._closing: Closing | None = None
         self._report: Report | None = None
@@ -66,10 +69,10 @@ class Turn:
 
     @property
     def outcome(self) -> Outcome:
-        report, detour = self._report, self._detour
+        report, first = self._report, self._detour or self._leak
         earlier = None
-        if report and detour and report.cut is not detour and (report.cut.cause.is_rescue or detour.cause.is_rescue):
-            earlier = Report(detour, Action.ANSWERED if self._transcript.has_answer else Action.STOPPED)
+        if report and first and report.cut is not first and (report.cut.cause.is_rescue or first.cause.is_rescue):
+            earlier = Report(first, Action.ANSWERED if self._transcript.has_answer else Action.STOPPED)
         return Outcome(self._tally.thinking, self._tally.output, report, earlier)
 
     @property
@@ -144,7 +147,7 @@ class Turn:
         if delta.frame and delta.frame.is_notice:
             return [] if self._detour else [Release(delta)]
         if transcript.doubt and transcript.seeks_leaks and transcript.doubt.is_closed_by(delta.content):
-            return self._defer(delta)  # an answer may begin here, and with a call
+            return self._defer(partial(self.feed, delta))  # an answer may begin here, and with a call
         if delta.tokens:
             self.has_begun = True
             self._timing.add(delta.tokens, now)
@@ -172,7 +175,7 @@ class Turn:
         moves = self._release(self._transcript.resolve_doubt(families.opened_by(prompt_end)))
         deferred, self._deferred = self._deferred, None
         if deferred is not None:
-            return moves + self.feed(deferred, now)
+            return moves + deferred(now)
         return moves + self._judge(now) if self._is_out_of_budget else moves
 
     def _on_tick(self, now: float) -> list[Move]:
@@ -210,8 +213,8 @@ class Turn:
         self._has_asked = True
         return [AskOpening()]
 
-    def _defer(self, event: Event) -> list[Move]:
-        self._deferred = event
+    def _defer(self, step: Callable[[float], list[Move]]) -> list[Move]:
+        self._deferred = step
         return [AskOpening(wait=BRIEF_WAIT)]
 
     # When a leg ends
@@ -219,7 +222,7 @@ class Turn:
     def _on_finish(self, finish: Finish, now: float) -> list[Move]:
         transcript = self._transcript
         if (doubt := transcript.doubt) and (finish.reason == "length" or (doubt.has_close and self._lacks_opening)):
-            return self._defer(finish)
+            return self._defer(partial(self.feed, finish))
         self._tally.end_leg(finish)
         if finish.reason == "repetition":  # the server's own loop detection
             return self._cut(self._loop_cut(), now, leg_is_live=False)
@@ -243,7 +246,7 @@ class Turn:
         return self._rescue_empty_turn(text, now)
 
     def _rescue_empty_turn(self, blanks: list[Delta], now: float) -> list[Move]:
-        cut = Cut(Cause.EMPTY, None, None, self._transcript.part)
+        cut = Cut(Cause.EMPTY, None, None, Part.THOUGHT if self._transcript.has_thought else Part.ANSWER)
         if not self._has_room_and_time(now):
             return self._end("stop", blanks, Report(cut, Action.PASSED))
         return self._carry_on(cut) if self._can_carry_on and self._transcript.has_thought else self._ask_again(cut)
@@ -306,11 +309,13 @@ class Turn:
     # Endings
 
     def _stop(self, cut: Cut) -> list[Move]:
+        if self._transcript.doubt and self._transcript.began_with_a_leak:
+            return self._defer(lambda _: self._stop(cut))
         is_loop = cut.cause is Cause.LOOP
         was_answered = self._detour and self._transcript.has_answer and not is_loop
-        text, leaked = ([], []) if is_loop else self._transcript.cut()
+        text, leaked = self._transcript.cut()
         if leaked:
-            return self._end_in_leaked_calls(text, leaked)
+            return self._end_in_leaked_calls(text, leaked, Report(cut, Action.STOPPED) if is_loop else None)
         report = Report(cut, Action.ANSWERED if was_answered else Action.STOPPED, steer(cut))
         return self._end("length", text + self._whole_parts(), report)
 
@@ -319,15 +324,19 @@ class Turn:
         report = Report(Cut(Cause.LOOP, most, most + 1, Part.CALL), Action.STOPPED)
         return self._end("tool_calls", self._transcript.calls.release_whole(latest_was_cut=False), report)
 
-    def _end_in_leaked_calls(self, text: list[Delta], leaked: list[LeakedCall]) -> list[Move]:
+    def _end_in_leaked_calls(
+        self, text: list[Delta], leaked: list[LeakedCall], loop: Report | None = None
+    ) -> list[Move]:
         transcript, released = self._transcript, text
-        part = Part.ANSWER if transcript.has_answer else Part.THOUGHT
+        self._leak = Cut(Cause.LEAKED_CALL, None, None, Part.ANSWER if transcript.has_answer else Part.THOUGHT)
         transcript.has_answer = True
         for index, call in enumerate(leaked):
             call_id = f"{self._id:0>6.6}{index:03x}"  # nine letters or digits, which is all that some templates take
             released += transcript.calls.add(Call(call.name, call.arguments, index, call_id, {"type": "function"}))
         released += transcript.calls.release_all()
-        return self._end("tool_calls", released, Report(Cut(Cause.LEAKED_CALL, None, None, part), Action.ANSWERED))
+        if transcript.calls.is_looping:
+            return self._release(released) + self._end_repeated_calls()
+        return self._end("tool_calls", released, loop or Report(self._leak, Action.ANSWERED))
 
     def _whole_parts(self) -> list[Delta]:
         transcript = self._transcript
