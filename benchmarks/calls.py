@@ -36,7 +36,8 @@ def request(way: str, problem: bfcl.Problem) -> Json:
 
 
 def key(way: str, problem: bfcl.Problem) -> str:
-    return hashlib.sha256(json.dumps([way, BUDGET, WRAP_UP_WITH_TOOLS, request(way, problem)]).encode()).hexdigest()
+    guards = [BUDGET, WRAP_UP_WITH_TOOLS] if way == "guard" else None
+    return hashlib.sha256(json.dumps([way, guards, request(way, problem)]).encode()).hexdigest()
 
 
 def saved() -> dict[str, Json]:
