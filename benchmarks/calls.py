@@ -25,13 +25,18 @@ WAYS = ("limit", "server_budget", "forge", "guard")
 BUDGET, LIMIT = 64, 320
 SLOTS = 32  # on a CPU, a token costs half as much as with 8
 TIMEOUT = 7200
+RIVALS_WRAP_UP = (
+    "\n\nI have thought enough. If a tool fits, I will call it now, in the given format. "
+    "If none fits, or I have its result, I will say so.\n\n"
+)
+"""Much like the guard's. It is fixed, so that the baselines stand while the guard's words are tuned."""
 
 
 def request(way: str, problem: bfcl.Problem) -> Json:
     body = {"model": "smollm3", "messages": problem.messages, "tools": problem.tools}
     body |= {"max_tokens": LIMIT, "temperature": 0}
-    if way in ("server_budget", "forge"):  # with the guard's own wrap-up, so that no way gains by its words
-        body["extra_body"] = {"thinking_budget_tokens": BUDGET, "reasoning_budget_message": WRAP_UP_WITH_TOOLS}
+    if way in ("server_budget", "forge"):
+        body["extra_body"] = {"thinking_budget_tokens": BUDGET, "reasoning_budget_message": RIVALS_WRAP_UP}
     return body
 
 
