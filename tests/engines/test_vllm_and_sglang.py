@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from litellm_guards.core.report import WRAP_UP
+from litellm_guards.core.report import WRAP_UP, WRAP_UP_WITH_TOOLS
 from rig.engines import KV_POOL, WINDOW
 from rig.fakes.engines import replying
 from rig.fakes.host import CHAT, failing, hang
@@ -26,12 +26,12 @@ def engine(request):
     return request.getfixturevalue(request.param)
 
 
-def assert_carried_on(server, reply, markers):
+def assert_carried_on(server, reply, markers, wrap_up=WRAP_UP):
     """The engine's second prompt is its first, then the thought once, between the family's own markers."""
     first, second, thought = (re.sub(r"\s", "", text) for text in (*server.prompts[-2:], reply.thought))
     opens, closes = markers
     assert second == first.removesuffix(opens) + opens + thought + closes
-    assert (reply.thought.count(", 0."), reply.thought.endswith(WRAP_UP)) == (1, True)
+    assert (reply.thought.count(", 0."), reply.thought.endswith(wrap_up)) == (1, True)
 
 
 def test_the_budget_is_kept_by_the_servers_own_count(proxy, serve, engine, api, stream):
@@ -50,7 +50,7 @@ def test_a_thought_in_a_tool_loop_is_carried_on_to_a_call(proxy, serve, engine, 
     history = [{"role": "user", "content": "Please CALL it"}, *IN_A_TOOL_LOOP[1:]]
     reply = proxy.ask(serve(engine, **CARRIED), history, stream=stream, tools=True)
     assert ([[name, json.loads(text)] for name, text in reply.calls], reply.finishes) == ([CALL], ["tool_calls"])
-    assert_carried_on(engine, reply, THINK)
+    assert_carried_on(engine, reply, THINK, WRAP_UP_WITH_TOOLS)
 
 
 def test_vllm_ends_a_thought_in_place_as_a_second_leg_would(proxy, serve, vllm, stream):
