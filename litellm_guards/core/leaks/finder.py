@@ -33,8 +33,9 @@ class LeakFinder:
     @classmethod
     def for_request(cls, body: Json) -> Self | None:
         """None where the request rules a rescue out."""
-        is_free = not (is_structured(body) or has_grammar(body) or is_prefilled(body))
-        return cls(body) if may_call(body) and is_free else None
+        if not may_call(body):
+            return None
+        return None if is_structured(body) or has_grammar(body) or is_prefilled(body) else cls(body)
 
     @property
     def holding(self) -> bool:

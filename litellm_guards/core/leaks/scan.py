@@ -54,7 +54,8 @@ class Scan:
         if first in ("`", "~"):
             yield from self._whole_fence(first)
         elif found := (yield from self._calls(self._opening_run, bare=True)):
-            self.found, self._opening_run = [] if self._is_spoken_of(found[-1]) else found, []
+            self.found = [] if self._is_spoken_of(found[-1]) else found
+            self._opening_run = []
         yield from self._ending()
 
     def thought(self) -> Reading[None]:
