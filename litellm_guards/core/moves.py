@@ -31,6 +31,8 @@ class CarryOn:
 
     thought: str
     limit: int | None
+    is_fallback: bool = False
+    """Whether the server was to end the thought in place, and didn't."""
 
 
 @dataclass(frozen=True)

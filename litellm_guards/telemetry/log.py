@@ -66,5 +66,9 @@ def mend_learned(model: str, mend: str, *, observed: bool) -> None:
     )
 
 
+def not_ended_in_place(model: str) -> None:
+    logger.info("guards: the server did not end a thought in place, so a second leg follows (%s)", printable(model))
+
+
 def second_leg_failed(model: str, reason: str) -> None:
     logger.warning("guards: a turn's second leg failed, as %s (%s)", printable(reason), printable(model))

@@ -168,6 +168,8 @@ class Driver:
             case CarryOn() | AskAgain():
                 if isinstance(move, AskAgain) and move.retract:
                     self._client.retract()
+                if isinstance(move, CarryOn) and move.is_fallback:
+                    log.not_ended_in_place(self._attempt.deployment.name)
                 await self._leave_leg()
                 self._next_leg = move
             case End():

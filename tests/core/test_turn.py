@@ -179,10 +179,12 @@ class TestInPlace:
     )
     def test_a_second_leg_follows_where_the_server_does_not_heed_it(self, ignored):
         played = self.play(*ignored, *say("Yes"), Finish(usage=Usage(30, 4)))
-        assert played.moves == [CloseThought(), CarryOn("ab" + WRAP_UP, None), End("stop")]
+        assert played.moves == [CloseThought(), CarryOn("ab" + WRAP_UP, None, is_fallback=True), End("stop")]
         assert (played.thought, played.text, played.turn.outcome.output_tokens) == ("ab" + WRAP_UP, "Yes", 6)
 
-    @pytest.mark.parametrize(("has_slack", "moves"), [(True, []), (False, [CarryOn("ab" + WRAP_UP, 38)])])
+    @pytest.mark.parametrize(
+        ("has_slack", "moves"), [(True, []), (False, [CarryOn("ab" + WRAP_UP, 38, is_fallback=True)])]
+    )
     def test_the_wait_never_takes_most_of_the_answers_room(self, has_slack, moves):
         assert self.play(*think("c" * 20), limit=limit(40), limit_has_slack=has_slack).moves[1:] == moves
 

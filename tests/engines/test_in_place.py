@@ -12,6 +12,7 @@ from rig.scripted import ANSWER_TEXT
 from rig.templates import template
 
 CONTROL = "/v1/chat/completions/control"
+NOT_IN_PLACE = "did not end a thought in place"
 CARRIED = {"max_thinking_tokens": 100, "on_thinking_cut": "answer"}
 
 
@@ -57,6 +58,7 @@ def test_a_server_that_cannot_is_asked_once(proxy, serve, own, ruminator):
     model = serve(relay, **CARRIED)
     assert [proxy.ask(model).text for _ in range(2)] == [ANSWER_TEXT] * 2
     assert (relay.paths.count(CONTROL), "reasoning_control" in relay.chats[-1]) == (1, False)
+    assert len(proxy.lines(NOT_IN_PLACE, f"({model})")) == 1
 
 
 @pytest.mark.parametrize(
@@ -81,6 +83,7 @@ def test_the_room_for_the_answer_is_kept(proxy, serve, newer):
     for limit in (60, 60, 300):
         reply = proxy.ask(model, limit=limit)
         assert (reply.text, reply.report["used"], reply.output_tokens) == (ANSWER_TEXT, limit // 2, limit // 2 + 6)
+    assert proxy.lines(NOT_IN_PLACE, f"({model})") == []
 
 
 def test_it_works_behind_llama_swap(proxy, serve, own, newer):
@@ -96,8 +99,9 @@ async def says_yes(_):
 def test_a_server_that_ignores_us_gets_a_second_leg(proxy, serve, own, newer, control):
     relay = own(Relay(newer.url))
     relay.overrides[CONTROL] = control
-    reply = proxy.ask(serve(relay, probe_timeout_seconds=0.5, **CARRIED))
+    reply = proxy.ask(model := serve(relay, probe_timeout_seconds=0.5, **CARRIED))
     assert (reply.text, reply.output_tokens, len(relay.chats)) == (ANSWER_TEXT, 106, 2)
+    assert len(proxy.lines(NOT_IN_PLACE, f"({model})")) == 1
 
 
 def test_the_servers_own_lower_budget_stands(proxy, serve, own):

@@ -95,7 +95,7 @@ class Transcript:
         self._loops[Part.ANSWER] = LoopDetector(in_thought=False)
         self._place(*self._inline.feed(doubt.text), doubt.tokens)
         self.has_released_answer = self.has_answer
-        return [Delta(content=held)] if held else []
+        return _as_content(held)
 
     def wrapped_up(self) -> list[Delta]:
         """The end of a thought that was carried on, put where the client got the rest of it."""
@@ -110,19 +110,23 @@ class Transcript:
             self.has_answer = True
         thought = "" if self.has_answer or self._answer_only else self.thought
         rest, leaked = self._leaks.finish(thought) if self._leaks else ("", [])
-        return [Delta(content=text + rest)] if text or rest else [], leaked
+        return _as_content(text + rest), leaked
 
     def cut(self) -> tuple[list[Delta], list[LeakedCall]]:
         """As `finish`, for a leg that was cut."""
         text = self._end_text()
         rest, leaked = self._leaks.cut() if self._leaks else ("", [])
-        return [Delta(content=text + rest)] if text or rest else [], leaked
+        return _as_content(text + rest), leaked
+
+    def whole_calls(self) -> list[Delta]:
+        """Of the calls that were held, those that a cut here leaves whole."""
+        return self.calls.release_whole(latest_was_cut=self.part is Part.CALL)
 
     def give_up_text(self) -> list[Delta]:
         """Return the text that was held, as it came, and look for no call in what follows."""
         text = self._end_text() + (self._leaks.release() if self._leaks else "")
         self._leaks = None
-        return [Delta(content=text)] if text else []
+        return _as_content(text)
 
     def _add_text(self, delta: Delta, tokens: int) -> list[Delta]:
         if delta.thought:
@@ -221,3 +225,7 @@ class Transcript:
             return ""
         held, self._leaks = self._leaks.release(), self._new_leak_finder()
         return held
+
+
+def _as_content(text: str) -> list[Delta]:
+    return [Delta(content=text)] if text else []

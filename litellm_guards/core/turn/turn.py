@@ -229,7 +229,7 @@ class Turn:
         if cut := self._tally.cut_at_finish(finish, transcript.part, call_is_torn=transcript.calls.latest_is_torn):
             return self._fall_back() if self._awaits_answer and self._withheld is not None else self._stop(cut)
         if finish.reason in _BROKEN_OFF:
-            return self._fall_back() if self._awaits_answer else self._end(finish.reason, self._whole_parts())
+            return self._fall_back() if self._awaits_answer else self._end_broken_off(finish.reason)
 
         text, leaked = transcript.finish()
         if leaked:
@@ -282,9 +282,10 @@ class Turn:
         return [CloseThought()] if in_place is InPlace.ON_DEMAND else []
 
     def _carry_on(self, cut: Cut) -> list[Move]:
+        thought, is_fallback = self._first_leg.thought + wrap_up(self._body), self._closing is not None
         self._take_detour(cut, self._first_leg.wrapped_up(), opened=None)
         self._timing.start_leg()
-        return [CarryOn(self._first_leg.thought + wrap_up(self._body), self._tally.start_leg(carries_thought=True))]
+        return [CarryOn(thought, self._tally.start_leg(carries_thought=True), is_fallback)]
 
     def _ask_again(self, cut: Cut) -> list[Move]:
         retract = self._first_leg.has_answer and not self._body.get("stream")
@@ -317,7 +318,10 @@ class Turn:
         if leaked:
             return self._end_in_leaked_calls(text, leaked, Report(cut, Action.STOPPED) if is_loop else None)
         report = Report(cut, Action.ANSWERED if was_answered else Action.STOPPED, steer(cut))
-        return self._end("length", text + self._whole_parts(), report)
+        return self._end("length", text + self._transcript.whole_calls(), report)
+
+    def _end_broken_off(self, finish_reason: str) -> list[Move]:
+        return self._end(finish_reason, self._transcript.give_up_text() + self._transcript.whole_calls())
 
     def _end_repeated_calls(self) -> list[Move]:
         most = self._bounds.max_repeats
@@ -337,10 +341,6 @@ class Turn:
         if transcript.calls.is_looping:
             return self._release(released) + self._end_repeated_calls()
         return self._end("tool_calls", released, loop or Report(self._leak, Action.ANSWERED))
-
-    def _whole_parts(self) -> list[Delta]:
-        transcript = self._transcript
-        return transcript.give_up_text() + transcript.calls.release_whole(latest_was_cut=transcript.part is Part.CALL)
 
     def _end(self, finish_reason: str, last: list[Delta], report: Report | None = None) -> list[Move]:
         if report is None and self._detour:
