@@ -26,6 +26,7 @@ from rig.proxy import MASTER_KEY, Proxy, config, deployment
 REPLIES = RESULTS / "answers.jsonl"
 WAYS = ("limit", "server_budget", "steer", "answer")
 SLOTS = 25  # on a CPU, a token costs less in a large batch
+BATCHED = ("--parallel", str(SLOTS), "--kv-unified")  # or each gap between busy slots splits the batch
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def main() -> None:
         done = saved()
         if missing := [problem for problem in problems if trial.key(problem) not in done]:
             with LlamaServer(binary=llama_build.native_server()) as server, Proxy() as proxy:
-                server.start(smollm3.model(), 2048 * SLOTS, "--parallel", str(SLOTS), threads=options.threads)
+                server.start(smollm3.model(), 2048 * SLOTS, *BATCHED, threads=options.threads)
                 if guarded := way in ("steer", "answer"):
                     # On two cores one step of the server can take many seconds.
                     guards = {

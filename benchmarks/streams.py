@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import product
-from statistics import median, quantiles
+from statistics import mean, median, quantiles
 
 import aiohttp
 
@@ -108,10 +108,9 @@ def load(pair: Pair) -> Iterator[Figure]:
                 listen(proxy, model, STREAMS, api)  # to warm up
             guarded, floor = zip(*((run(pair.guarded, 1), run(pair.bare, MERGED)) for _ in range(3)), strict=True)
             bare = run(pair.bare, 1)
-        name, cpu = f"{api}, {prefix}/", median(heard.cpu_milliseconds for heard in guarded)
-        yield Figure(
-            f"{name}: CPU per token, ms, beside the floor", cpu, median(h.cpu_milliseconds for h in floor), 1.1
-        )
+        # A full garbage collection is a twentieth of a run and falls in some only, so a median would hide it.
+        name, (cpu, least) = f"{api}, {prefix}/", (mean(h.cpu_milliseconds for h in runs) for runs in (guarded, floor))
+        yield Figure(f"{name}: CPU per token, ms, beside the floor", cpu, least, 1.1)
         yield Figure(f"{name}: CPU per token, ms, beside bare", cpu, bare.cpu_milliseconds)
         yield Figure(f"{name}: delay, p99, ms", median(h.p99_milliseconds for h in guarded), bare.p99_milliseconds, 1)
 
