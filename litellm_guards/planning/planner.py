@@ -100,6 +100,7 @@ class Planner:
         """The server refused for another reason. None where we know no mend for it."""
         if was_refused_for_that(refused, error_text):
             self._deployment.ends_thoughts = False
+            log.in_place_refused(self._deployment.name)
             return await self.plan()
         if not self._settings.mend_requests or len(self._new_mends) >= MOST_MENDS:
             return None

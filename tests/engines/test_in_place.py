@@ -12,7 +12,7 @@ from rig.scripted import ANSWER_TEXT
 from rig.templates import template
 
 CONTROL = "/v1/chat/completions/control"
-NOT_IN_PLACE = "did not end a thought in place"
+NOT_IN_PLACE = "not ended in place"
 CARRIED = {"max_thinking_tokens": 100, "on_thinking_cut": "answer"}
 
 
@@ -84,6 +84,11 @@ def test_the_room_for_the_answer_is_kept(proxy, serve, newer):
         reply = proxy.ask(model, limit=limit)
         assert (reply.text, reply.report["used"], reply.output_tokens) == (ANSWER_TEXT, limit // 2, limit // 2 + 6)
     assert proxy.lines(NOT_IN_PLACE, f"({model})") == []
+
+
+def test_a_stop_string_in_the_wrap_up_does_not_end_the_turn(proxy, serve, newer):
+    reply = proxy.ask(serve(newer, **CARRIED), stop=[WRAP_UP.split()[-1]])
+    assert (reply.text, reply.finishes, reply.output_tokens) == (ANSWER_TEXT, ["stop"], 106)
 
 
 def test_it_works_behind_llama_swap(proxy, serve, own, newer):

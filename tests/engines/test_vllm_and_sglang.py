@@ -76,6 +76,7 @@ def test_a_vllm_that_refuses_a_budget_is_served_and_not_sent_one_again(proxy, se
     model = serve(relay, **CARRIED)
     assert [proxy.ask(model).text.strip() for _ in range(2)] == [ANSWER_TEXT] * 2
     assert ["thinking_token_budget" in chat for chat in relay.chats] == [True, False, False, False, False]
+    assert len(proxy.lines("refuses to end thoughts in place", f"({model})")) == 1
 
 
 @pytest.mark.parametrize("history", [HELLO, IN_A_TOOL_LOOP], ids=["first turn", "tool loop"])
