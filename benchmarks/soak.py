@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.figure import Figure
 from benchmarks.pair import Pair
-from rig import scripted
+from rig import llama_build, scripted
 from rig.fakes.engines import FakeLlama
 from rig.fakes.generic import Json
 from rig.fakes.script import Finish, Step, muse, say
@@ -24,7 +24,8 @@ ROUNDS, WARM_ROUNDS, TURNS_A_ROUND, AT_ONCE = 10, 2, 2000, 16
 
 def soak(pair: Pair) -> Iterator[Figure]:
     proxy, crossed, vitals = pair.guarded, 0, []
-    with LlamaServer() as real, FakeLlama(_echo) as echo, ThreadPoolExecutor(AT_ONCE) as pool:
+    newer = llama_build.native_server()  # it ends thoughts in place, and the fake's empty turns take second legs
+    with LlamaServer(binary=newer) as real, FakeLlama(_echo) as echo, ThreadPoolExecutor(AT_ONCE) as pool:
         real.start(scripted.model("ruminator"), 8192)
         models = [
             (pair.serve(real.api_base, prefix), pair.serve(echo.api_base, prefix))
@@ -50,7 +51,8 @@ def soak(pair: Pair) -> Iterator[Figure]:
 
 def _echo(body: Json) -> list[Step]:
     """It says the prompt back: plainly, in a leaked call, or only once its thought is closed for it."""
-    prompt = str(body["messages"][0]["content"])
+    content = body["messages"][0]["content"]
+    prompt = content if isinstance(content, str) else content[0]["text"]
     if "continue_final_message" in body:
         return [*say(prompt), Finish()]
     text = json.dumps({"name": TOOL["name"], "arguments": {"path": prompt}}) if "leak" in prompt else prompt
@@ -61,11 +63,8 @@ def _turn(proxy: Proxy, models: list[tuple[str, str]], number: int) -> bool:
     """Whether it got its own limits and its own text."""
     chance = random.Random(number)
     (real, echo), api, stream = chance.choice(models), chance.choice(list(PATHS)), chance.random() < 0.5
-    kind, budget, limit = (
-        chance.choice(["echo", "leak", "empty", "stop", "answer", "leave"]),
-        10 + number % 50,
-        600 + number,
-    )
+    kind = chance.choice(["echo", "leak", "empty", "stop", "answer", "leave"])
+    budget, limit = 10 + number % 50, 600 + number % 5000  # unlike its neighbours', and within the smallest window
     if kind == "leave":
         with proxy.http.stream("POST", PATHS[api], json=request_body(real, "Hello", api, True, None, False)) as left:
             return bool(next(left.iter_raw())) and left.is_success
@@ -79,10 +78,8 @@ def _turn(proxy: Proxy, models: list[tuple[str, str]], number: int) -> bool:
         "stop": reply.output_tokens == budget,
         "answer": reply.text == scripted.ANSWER_TEXT,
     }
-    return outcomes[kind] and (reply.header("max-thinking-tokens"), reply.header("max-output-tokens")) == (
-        budget,
-        limit,
-    )
+    bounds = reply.header("max-thinking-tokens"), reply.header("max-output-tokens")
+    return outcomes[kind] and bounds == (budget, limit)
 
 
 def _doomed(proxy: Proxy, model: str) -> None:
