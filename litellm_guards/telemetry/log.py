@@ -67,11 +67,11 @@ def mend_learned(model: str, mend: str, *, observed: bool) -> None:
 
 
 def not_ended_in_place(model: str) -> None:
-    logger.info("guards: a thought was not ended in place, so a second leg follows (%s)", printable(model))
+    logger.info("guards: a thought was not ended in place, so a second request follows (%s)", printable(model))
 
 
 def in_place_refused(model: str) -> None:
-    logger.info("guards: the server refuses to end thoughts in place, so they get a second leg (%s)", printable(model))
+    logger.info("guards: the server refuses to end thoughts in place, and is not asked again (%s)", printable(model))
 
 
 def second_leg_failed(model: str, reason: str) -> None:

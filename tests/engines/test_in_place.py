@@ -49,8 +49,9 @@ def test_the_model_and_the_client_read_the_same_wrap_up_with_tools(proxy, serve,
 @pytest.mark.parametrize("name", ["Qwen3.5-4B", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"])
 def test_it_works_on_the_templates_of_models_with_a_recurrent_cache(proxy, serve, own, name):
     relay = own(Relay(own(started("--chat-template", template(name))).url))
-    reply = proxy.ask(serve(relay, **CARRIED), tools=True)
+    reply = proxy.ask(model := serve(relay, **CARRIED), tools=True)
     assert (reply.text.strip(), reply.report["action"], len(relay.chats)) == (ANSWER_TEXT, "answered", 1)
+    assert proxy.lines(NOT_IN_PLACE, f"({model})") == []
 
 
 def test_a_server_that_cannot_is_asked_once(proxy, serve, own, ruminator):
@@ -83,7 +84,6 @@ def test_the_room_for_the_answer_is_kept(proxy, serve, newer):
     for limit in (60, 60, 300):
         reply = proxy.ask(model, limit=limit)
         assert (reply.text, reply.report["used"], reply.output_tokens) == (ANSWER_TEXT, limit // 2, limit // 2 + 6)
-    assert proxy.lines(NOT_IN_PLACE, f"({model})") == []
 
 
 def test_a_stop_string_in_the_wrap_up_does_not_end_the_turn(proxy, serve, newer):
