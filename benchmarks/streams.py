@@ -108,9 +108,11 @@ def load(pair: Pair) -> Iterator[Figure]:
                 listen(proxy, model, STREAMS, api)  # to warm up
             guarded, floor = zip(*((run(pair.guarded, 1), run(pair.bare, MERGED)) for _ in range(3)), strict=True)
             bare = run(pair.bare, 1)
+        name = f"{api}, {prefix}/"
         # A full garbage collection is a twentieth of a run and falls in some only, so a median would hide it.
-        name, (cpu, least) = f"{api}, {prefix}/", (mean(h.cpu_milliseconds for h in runs) for runs in (guarded, floor))
-        yield Figure(f"{name}: CPU per token, ms, beside the floor", cpu, least, 1.1)
+        cpu = mean(heard.cpu_milliseconds for heard in guarded)
+        floor_cpu = mean(heard.cpu_milliseconds for heard in floor)
+        yield Figure(f"{name}: CPU per token, ms, beside the floor", cpu, floor_cpu, 1.1)
         yield Figure(f"{name}: CPU per token, ms, beside bare", cpu, bare.cpu_milliseconds)
         yield Figure(f"{name}: delay, p99, ms", median(h.p99_milliseconds for h in guarded), bare.p99_milliseconds, 1)
 
