@@ -6,6 +6,8 @@ from typing import Any
 from litellm_guards.core import Json
 
 LIMIT_SPELLINGS = ("max_tokens", "max_completion_tokens", "n_predict")
+OLLAMA_FIELDS = "ollama"
+"""The key under which a request of `ollama_chat/` brings what LiteLLM made of its parameters."""
 
 
 def whole_number(value: object) -> int | None:

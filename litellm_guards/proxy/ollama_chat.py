@@ -16,10 +16,10 @@ from litellm.litellm_core_utils.prompt_templates.image_handling import (
 from litellm.utils import get_non_default_completion_params, get_optional_params
 
 from litellm_guards.core import Json
-from litellm_guards.core.request import client_limit
+from litellm_guards.core.request import OLLAMA_FIELDS, client_limit
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.handler import Handler
-from litellm_guards.servers.ollama import OWN_FIELDS, Observed, OllamaChat, OllamaGenerate
+from litellm_guards.servers.ollama import Observed, OllamaChat, OllamaGenerate
 from litellm_guards.servers.upstream import Upstream, json_response
 
 PREFIXES = (OllamaChat.prefix, OllamaGenerate.prefix)
@@ -57,7 +57,7 @@ def lead_to_guard(
         "api_base": str(endpoint.server().api_base),
         "api_key": kwargs.get("api_key") or endpoint.api_key or "none",
         "drop_params": True,
-        "extra_body": {OWN_FIELDS: fields},
+        "extra_body": {OLLAMA_FIELDS: fields},
     }
 
 

@@ -1,20 +1,24 @@
-"""Gives a template that lacks the requested effort the nearest lower one. A higher one could take far longer."""
+"""Mends a reasoning effort that the model lacks. It is never raised, as a higher one could take far longer."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from litellm_guards.core import Json
+from litellm_guards.core.request import OLLAMA_FIELDS
 
 _LADDER = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _RANKS = {effort: rank for rank, effort in enumerate(_LADDER)} | {"no_think": 0}
-_KEYS = ("reasoning_effort", "thinking_effort", "effort")
-_SECTIONS = ("chat_template_kwargs", "reasoning")
-_REFUSAL = re.compile(r"(?:reasoning|thinking)[_. ]effort(?!\\?['\"]: ?\\?['\"])", re.IGNORECASE)
+_KEYS = ("reasoning_effort", "thinking_effort", "effort", "think")
+_SECTIONS = ("chat_template_kwargs", "reasoning", OLLAMA_FIELDS)
+_HAS_NO_LEVELS = re.compile(r"does not support thinking|think value \S+ is not supported")  # Ollama's words
+_LACKS_LEVEL = re.compile(r"(?:reasoning|think(?:ing)?)[_. ](?:effort|value)(?!\\?['\"]: ?\\?['\"])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class LowerEffort:
+    """For a model that has other levels than the one that was asked for."""
+
     refused: str
     lower: str
     name = "effort"
@@ -28,22 +32,54 @@ class LowerEffort:
         return section | {key: self.lower for key in _KEYS if section.get(key) == self.refused}
 
 
-def mends(body: Json, refusal: str) -> Iterator[LowerEffort]:
-    if not _REFUSAL.search(refusal):
+@dataclass(frozen=True)
+class WithoutEffort:
+    """For a model that doesn't think, or has no levels of thinking. A request not to think stays."""
+
+    name = "effort"
+
+    def apply(self, body: Json) -> Json:
+        mended = _without_effort(body)
+        for name, section in _sections(body).items():
+            rest = _without_effort(section)
+            if rest == section:
+                continue
+            if rest:
+                mended[name] = rest
+            else:
+                del mended[name]
+        return body if mended == body else mended
+
+
+def mends(body: Json, refusal: str) -> Iterator[LowerEffort | WithoutEffort]:
+    if _HAS_NO_LEVELS.search(refusal):
+        yield WithoutEffort()
+    if not _LACKS_LEVEL.search(refusal):
+        return
+
+    efforts = _efforts_in(body)
+    if not efforts:
         return
     named = [word for word in re.findall(r"\w+", refusal) if word in _RANKS]
     # Of two efforts in one request, the refused one is named first.
-    for refused in sorted(_efforts_in(body), key=[*named, *_RANKS].index)[:1]:
-        rank = _RANKS[refused]
-        if offered := [effort for effort in named if effort != refused]:
-            # Servers take "none" as a switch, whatever the template lists.
-            lower = max(
-                (effort for effort in offered if _RANKS[effort] <= rank), key=_RANKS.__getitem__, default="none"
-            )
-        else:
-            lower = _LADDER[max(rank - 1, 0)]
-        if lower != refused:
-            yield LowerEffort(refused, lower)
+    refused = min(efforts, key=[*named, *_RANKS].index)
+    offered = [effort for effort in named if effort != refused]
+    lower = _nearest_lower(refused, offered)
+    if lower != refused:
+        yield LowerEffort(refused, lower)
+
+
+def _nearest_lower(refused: str, offered: list[str]) -> str:
+    rank = _RANKS[refused]
+    if not offered:
+        return _LADDER[max(rank - 1, 0)]
+    lower = [effort for effort in offered if _RANKS[effort] <= rank]
+    # Servers take "none" as a switch, whatever the template lists.
+    return max(lower, key=_RANKS.__getitem__, default="none")
+
+
+def _without_effort(section: Json) -> Json:
+    return {key: value for key, value in section.items() if key not in _KEYS or value in ("none", False, None)}
 
 
 def _sections(body: Json) -> dict[str, Json]:

@@ -2,6 +2,5 @@
 
 from litellm_guards.servers.ollama.backend import Ollama, OllamaChat, OllamaGenerate
 from litellm_guards.servers.ollama.observed import Observed
-from litellm_guards.servers.ollama.request import OWN_FIELDS
 
-__all__ = ["OWN_FIELDS", "Observed", "Ollama", "OllamaChat", "OllamaGenerate"]
+__all__ = ["Observed", "Ollama", "OllamaChat", "OllamaGenerate"]

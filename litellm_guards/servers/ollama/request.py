@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from litellm_guards.core import Json
+from litellm_guards.core.request import OLLAMA_FIELDS
 
-OWN_FIELDS = "ollama"
-"""The key under which a request of `ollama_chat/` brings what LiteLLM made of its parameters."""
 _OPTIONS = ("seed", "temperature", "top_p", "frequency_penalty", "presence_penalty")
 _V1_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
 _THINK: dict[str, str | bool] = {"none": False, "minimal": "low", "xhigh": "max", "ultra": "max"}
@@ -40,7 +39,7 @@ def as_v1_would(body: Json) -> Json:
 
 def as_litellm_would(body: Json) -> Json:
     messages = [_joined(message) for message in body["messages"]]
-    return _without_nulls(**{"tools": body.get("tools"), **(body.get(OWN_FIELDS) or {}), "messages": messages})
+    return _without_nulls(**{"tools": body.get("tools"), **(body.get(OLLAMA_FIELDS) or {}), "messages": messages})
 
 
 def with_tools_as_text(native: Json) -> Json:
@@ -80,7 +79,7 @@ def as_openai(native: Json) -> Json:
         max_tokens=native["options"].get("num_predict"),
         stream=native["stream"],
         stream_options={"include_usage": True},
-        **{OWN_FIELDS: {name: value for name, value in native.items() if name not in ("messages", "prompt")}},
+        **{OLLAMA_FIELDS: {name: value for name, value in native.items() if name not in ("messages", "prompt")}},
     )
 
 
