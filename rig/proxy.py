@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -75,6 +76,18 @@ class Proxy(Service):
 
     def remove(self, model: str) -> None:
         self.http.delete("/spy/models", params={"model": model}).raise_for_status()
+
+    @contextmanager
+    def short_heartbeat_timers(self) -> Iterator[None]:
+        """A heartbeat then comes after a second of silence."""
+        short = {"proxy.keepalive.LONGEST_SILENCE_SECONDS": 1, "wire.heartbeats.PINGS_SECONDS": 0.5}
+        before = {name: self._set_timer(name, seconds) for name, seconds in short.items()}
+        yield
+        for name, seconds in before.items():
+            self._set_timer(name, seconds)
+
+    def _set_timer(self, name: str, seconds: float) -> float:
+        return float(self.http.post("/spy/timer", params={"name": name, "seconds": seconds}).json())
 
     def successes(self, model: str) -> list[dict[str, Any]]:
         """The turns of this model that LiteLLM has logged, as the spy saw them."""

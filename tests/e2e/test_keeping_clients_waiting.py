@@ -21,12 +21,8 @@ FAULT = Raw(b'data: {"error": {"message": "failed on cue", "code": 500}}\n\n')
 
 @pytest.fixture(autouse=True, scope="module")
 def _short_timers(proxy):
-    def set_all(timers):
-        return {name: proxy.http.post(f"/spy/timer?name={name}&seconds={to}").json() for name, to in timers.items()}
-
-    before = set_all({"proxy.keepalive.LONGEST_SILENCE_SECONDS": 1, "wire.heartbeats.PINGS_SECONDS": 0.5})
-    yield
-    set_all(before)
+    with proxy.short_heartbeat_timers():
+        yield
 
 
 def on_each_api(ask):
