@@ -7,15 +7,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
 
 from benchmarks.figure import Figure
 from benchmarks.scaling import IN_STEP
-from litellm_guards.telemetry.record import Api, Record
-from litellm_guards.telemetry.turn_log import line
+from rig.records import record
 
 
 def report(_: object) -> Iterator[Figure]:
@@ -25,7 +23,8 @@ def report(_: object) -> Iterator[Figure]:
 
 
 def _run(lines: int) -> tuple[float, float]:
-    chance, turn = random.Random(1), line(Record("qwen", Api.CHAT, "observe", 8000), datetime.now(UTC))
+    chance = random.Random(1)
+    turn = record(mode="observe").as_json()
     with tempfile.NamedTemporaryFile("w") as log:
         for _ in range(lines):
             thinking = min(int(chance.lognormvariate(5.4, 2.3)), 32000)

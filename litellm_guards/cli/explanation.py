@@ -1,8 +1,10 @@
 """A turn in plain sentences: what happened, where its time went, and which setting governs it."""
 
-from litellm_guards.cli.live_turns import Cut, Turn
+from litellm_guards.cli.failures import trouble_of
+from litellm_guards.cli.turn_figures import count, figure, time_taken, tokens_used
+from litellm_guards.cli.window_flags import shrinking
 from litellm_guards.core.report import RESCUES, Action, Cause, Part, Phase
-from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure
+from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure, Intervention, Record
 
 _MAY_BE_ANSWERED = (Cause.THINKING_BUDGET, Cause.ANSWER_ROOM, Cause.LOOP, Cause.DEADLINE)
 _RESCUE = "The setting rescue turns such rescues on or off."
@@ -128,23 +130,11 @@ ENDS: dict[str | None, str] = {
         "It was refused, because a limit that an operator, a team or a key has set can't be enforced on such a "
         "request. The error and the proxy's log name the setting."
     ),
-    Failure.ERROR: (
-        "It failed: the server sent an error, or its connection broke. LiteLLM's log has the error, and its "
-        "num_retries and fallbacks decide what follows."
-    ),
-    Failure.TIMEOUT: (
-        "It timed out. The settings are max_turn_seconds, max_silence_seconds, and timeout in the deployment's "
-        "litellm_params."
-    ),
     Failure.DISCONNECTED: (
         "The client left before it ended: someone cancelled it, or the client's own time-out passed. No setting of "
         "the guard governs that."
     ),
 }
-_SERVER_DOWN = (
-    "It failed, because the server could not be reached or was still loading its model. Check the server and the "
-    "deployment's api_base. max_silence_seconds is how long one that is loading is waited for."
-)
 PHASES: dict[str, str] = {
     Phase.WAITING: "waiting for the server, which has it in its queue or is reading its prompt",
     Phase.THINKING: "the model is thinking",
@@ -154,48 +144,60 @@ PHASES: dict[str, str] = {
 _PARTS: dict[str | None, str] = {Part.THOUGHT: "thinking", Part.ANSWER: "answer", Part.CALL: "tool call"}
 
 
-def origin(turn: Turn) -> str:
-    facts = (
-        f"Model {turn.model}",
-        turn.key_alias and f"key {turn.key_alias}",
-        turn.team and f"team {turn.team}",
-        "running" if turn.is_running else f"ended {turn.time.astimezone():%Y-%m-%d %H:%M:%S}",
-    )
-    return ", ".join(filter(None, facts))
+def origin(turn: Record) -> str:
+    facts = [f"Model {turn.model}"]
+    if turn.key_alias:
+        facts.append(f"key {turn.key_alias}")
+    if turn.team:
+        facts.append(f"team {turn.team}")
+    if turn.is_running:
+        facts.append("running")
+    elif turn.time:
+        facts.append(f"ended {turn.time.astimezone():%Y-%m-%d %H:%M:%S}")
+    return ", ".join(facts)
 
 
-def paragraphs(turn: Turn) -> list[str]:
-    changes = [*_changes_to_request(turn), *(_cut(cut, turn) for cut in turn.cuts)]
+def paragraphs(turn: Record) -> list[str]:
     end = _end(turn)
-    if changes and turn.is_observed:
+    changes = _changes_to_request(turn) + [_cut(cut, turn) for cut in turn.cuts]
+    if changes and turn.observed:
         changes.insert(0, "The guard changed nothing, as its mode is observe. This is what it would have done.")
     elif not turn.was_touched and not turn.is_running:
         end += " The guard had no need to step in."
-    return list(filter(None, [end, *changes, _time(turn), _tokens(turn), _cache_miss(turn)]))
+    found = [end, shrunk_window(turn), *changes, time_taken(turn), tokens_used(turn), _cache_miss(turn)]
+    return [paragraph for paragraph in found if paragraph]
 
 
-def _end(turn: Turn) -> str:
+def shrunk_window(turn: Record) -> str:
+    change = shrinking(turn)
+    if change is None:
+        return ""
+    return f"The context window of {turn.model} {change}. An agent that started earlier still plans for the old one."
+
+
+def _end(turn: Record) -> str:
     if turn.is_running:
         doing = PHASES.get(turn.phase, turn.phase)
         return f"It is still {doing}." if turn.phase == Phase.WAITING else f"It is still running: {doing}."
-    if turn.server_down:
-        return _SERVER_DOWN
+    trouble = trouble_of(turn)
+    if trouble:
+        return f"It failed. {trouble.sentences}"
     if turn.finish_reason == Failure.REFUSED and turn.overflow_tokens:
         return "It was refused, because its prompt is too long."
     return ENDS.get(turn.finish_reason, f"It ended with the finish reason {turn.finish_reason}.")
 
 
-def _changes_to_request(turn: Turn) -> list[str]:
+def _changes_to_request(turn: Record) -> list[str]:
     changes = [_mend(name) for name in turn.mends]
     if turn.repaired_messages:
         changes.append(
-            f"The history had {_count(turn.repaired_messages, 'message')} that a cut turn had left unfinished, and "
+            f"The history had {count(turn.repaired_messages, 'message')} that a cut turn had left unfinished, and "
             "that the server would refuse. The guard repairs those whatever its settings."
         )
     if turn.lifted_from is not None:
         lifted = f"to {turn.limit:,}" if turn.limit else "altogether"
         changes.append(
-            f"The client allowed only {_count(turn.lifted_from, 'token')} of output, as one does that wrongly takes "
+            f"The client allowed only {count(turn.lifted_from, 'token')} of output, as one does that wrongly takes "
             f"its context window to be full. The guard lifted that limit {lifted}. The setting is lift_starved_limit."
         )
     if turn.overflow_tokens:
@@ -214,86 +216,53 @@ def _mend(name: str) -> str:
     return f"The server refuses {refused} (the mend {name}). The setting is mend_requests."
 
 
-def _cut(cut: Cut, turn: Turn) -> str:
+def _cut(cut: Intervention, turn: Record) -> str:
     what, setting = CAUSES.get(cut.cause, ("The turn had a fault that this release of the command doesn't know.", ""))
-    what = what.format(limit=_figure(cut.limit), used=_figure(cut.used), part=_PARTS.get(cut.cut_in, "output"))
-    if turn.is_running and not turn.is_observed and cut is turn.cuts[-1]:  # its action is not settled yet
+    what = what.format(limit=figure(cut.limit), used=figure(cut.used), part=_PARTS.get(cut.cut_in, "output"))
+    if turn.is_running and not turn.observed and cut is turn.cuts[-1]:  # its action is not settled yet
         return f"{what} The guard is trying to save the turn ({cut.cause}). {setting}".strip()
-    if cut.action == Action.STOPPED and cut.cut_in == Part.THOUGHT and cut.cause in _MAY_BE_ANSWERED:
+    if cut.action == Action.STOPPED and _cuts_thinking(cut):
         setting += " on_thinking_cut decides whether cut thinking is carried on to an answer."
-    done = f"The guard {'would have ' * turn.is_observed}{_action(cut)} ({cut.cause}, {cut.action})."
-    return f"{what} {done} {setting}".strip()
+    guard = "The guard would have" if turn.observed else "The guard"
+    return f"{what} {guard} {_action(cut)} ({cut.cause}, {cut.action}). {setting}".strip()
 
 
-def _action(cut: Cut) -> str:
+def _cuts_thinking(cut: Intervention) -> bool:
+    return cut.cut_in == Part.THOUGHT and cut.cause in _MAY_BE_ANSWERED
+
+
+def _action(cut: Intervention) -> str:
     """Worded so that it can follow both "The guard" and "The guard would have"."""
     if cut.action == Action.PASSED:
         return "left the turn as it came, since it was no sure fault or no rescue brought anything better"
-    if cut.action == Action.ANSWERED and cut.cause in RESCUES:
-        return _RESCUED[cut.cause]
     if cut.action == Action.ANSWERED:
-        is_thought = cut.cut_in == Part.THOUGHT and cut.cause in _MAY_BE_ANSWERED
-        return "ended the thinking there, and had the model answer" if is_thought else "delivered what there was"
-    if cut.action != Action.STOPPED:
-        return "stepped in"
+        return _how_saved(cut)
+    if cut.action == Action.STOPPED:
+        return _how_stopped(cut)
+    return "stepped in"
+
+
+def _how_saved(cut: Intervention) -> str:
+    if cut.cause in RESCUES:
+        return _RESCUED[cut.cause]
+    if _cuts_thinking(cut):
+        return "ended the thinking there, and had the model answer"
+    return "delivered what there was"
+
+
+def _how_stopped(cut: Intervention) -> str:
     if cut.cause == Cause.STALL:
         return "closed the connection, and ended the turn with an error"
-    if cut.cause == Cause.LOOP and cut.cut_in == Part.CALL:
+    if cut.cut_in != Part.CALL:
+        return "ended the turn there"
+    if cut.cause == Cause.LOOP:
         return "kept the repeats from the client"
-    return "ended the turn there" + ", and held back the unfinished call" * (cut.cut_in == Part.CALL)
+    return "ended the turn there, and held back the unfinished call"
 
 
-def _time(turn: Turn) -> str:
-    took = f"It {'has taken' if turn.is_running else 'took'} {_duration(turn.seconds)}"
-    if turn.first_token_seconds is None:
-        return f"{took}, and the model {'has written' if turn.is_running else 'wrote'} nothing."
-    wait = _duration(max(turn.seconds - turn.writing_seconds, 0))
-    speed = (
-        f", at {_figure(round(rate, 1 if rate < 10 else 0))} tokens a second"
-        if (rate := turn.tokens_per_second)
-        else ""
-    )
-    sentences = (
-        f"{took}: {wait} until the first token, in the server's queue and reading the prompt, "
-        f"and {_duration(turn.writing_seconds)} writing{speed}."
-    )
-    if turn.thinking_tokens and turn.output_tokens:
-        sentences += f" Thinking was {min(turn.thinking_tokens / turn.output_tokens, 1):.0%} of what it wrote."
-    return sentences
-
-
-def _tokens(turn: Turn) -> str:
-    sentences = []
-    if turn.prompt_tokens and not turn.overflow_tokens:
-        window = f", in a context window of {turn.window:,}" if turn.window else ""
-        sentences.append(f"The prompt had {_count(turn.prompt_tokens, 'token')}{window}.")
-        if turn.cached_share is not None:
-            sentences.append(f"The server had {int(100 * turn.cached_share)}% of it in its cache.")
-    if turn.output_tokens:
-        limit = f" of the {turn.limit:,} allowed" if turn.limit else ""
-        sentences.append(f"The output had {_count(turn.output_tokens, 'token')}{limit}.")
-    if turn.thinking_tokens:
-        budget = f" of a budget of {turn.budget:,}" if turn.budget else ""
-        sentences.append(f"The thinking took {turn.thinking_tokens:,}{budget}.")
-    return " ".join(sentences)
-
-
-def _cache_miss(turn: Turn) -> str:
+def _cache_miss(turn: Record) -> str:
     if not turn.cache_miss:
         return ""
-    amount = _count(turn.reread_tokens, "token") if turn.reread_tokens else "much"
+    amount = count(turn.reread_tokens, "token") if turn.reread_tokens else "much"
     lost = f"The server read {amount} of the prompt a second time (the cache miss {turn.cache_miss})."
     return f"{lost} {CACHE_MISSES.get(turn.cache_miss, '')}".strip()
-
-
-def _figure(value: float | None) -> str:
-    return "some" if value is None else f"{value:,.2f}".rstrip("0").rstrip(".")
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
-
-
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes else f"{seconds:.{2 if seconds < 1 else 1}f} s"

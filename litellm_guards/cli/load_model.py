@@ -8,6 +8,7 @@ from litellm_guards.cli.find_model import LOAD_SECONDS
 from litellm_guards.cli.output import InputError
 from litellm_guards.cli.running_proxy import ONE_TOKEN
 from litellm_guards.cli.server_models import Model, live_window, reached
+from litellm_guards.cli.window_flags import flag_for
 from litellm_guards.core import Json
 from litellm_guards.servers import BY_NAME
 from litellm_guards.servers.ollama import Ollama
@@ -15,15 +16,6 @@ from litellm_guards.servers.ollama.models import Modelfile
 from litellm_guards.servers.server import NoAnswer, Server
 
 _ROOM_TO_WORK = 16384  # above an agent's least window. More would cost memory that the user didn't ask to spend
-_HOW_TO_RAISE = {
-    "llama_cpp": "start llama-server with -c {tokens} -np 1",
-    "llama_swap": "give the model's llama-server -c {tokens} -np 1",
-    "vllm": "start vLLM with --max-model-len {tokens}",
-    "sglang": "start SGLang with --context-length {tokens}",
-    "lm_studio": "load the model with `lms load --context-length {tokens}`",
-    "kobold_cpp": "start KoboldCpp with --contextsize {tokens}",
-    "ollama": "choose a model that was trained for {tokens} tokens",
-}
 
 
 async def loaded(model: Model, key: str, least: int, asked: int | None, say: Callable[[str], None]) -> Model:
@@ -68,4 +60,6 @@ async def _load(server: Server, path: str, request: Json) -> None:
 
 
 def how_to_raise(model: Model, tokens: int) -> str:
-    return _HOW_TO_RAISE.get(model.server, "give its server a context window of {tokens}").format(tokens=tokens)
+    if model.server == Ollama.name:  # `run` has already asked it for all that the model can take
+        return f"choose a model that was trained for {tokens} tokens"
+    return flag_for(model.server, tokens)

@@ -1,65 +1,90 @@
 """The turns of a `run` that has ended, from its turn log."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from litellm_guards.cli.live_turns import Turn
-from litellm_guards.cli.turn_file import numbered_lines
-from litellm_guards.core import Json
-from litellm_guards.core.report import Action, Cause, Part, Phase
-
-_NOT_LOGGED = {"overflow_tokens": None, "lifted_from": None, "repaired_messages": 0, "server_down": False}
-# The fields of a line that have a cut's limit, and how much of it was used.
-_FIGURES: dict[str, tuple[str, str]] = {
-    Cause.THINKING_BUDGET: ("budget", "thinking_tokens"),
-    Cause.ANSWER_ROOM: ("", "thinking_tokens"),
-    Cause.DEADLINE: ("", "seconds"),
-    **dict.fromkeys((Cause.OUTPUT_CAP, Cause.CLIENT_LIMIT, Cause.CONTEXT_WINDOW), ("limit", "output_tokens")),
-}
+from litellm_guards.cli.attempts import by_request
+from litellm_guards.cli.failures import trouble_of
+from litellm_guards.cli.turn_file import TurnFile
+from litellm_guards.cli.window_flags import shrinking
+from litellm_guards.core.report import Action, Cause, Part
+from litellm_guards.telemetry.record import Intervention, Record
 
 
-def logged_turns(path: Path) -> Iterator[Turn]:
-    """One for each attempt. Those of one request have the same `request_id`."""
-    for number, text in numbered_lines(path):
-        with suppress(ValueError, LookupError, TypeError):  # a line that a kill or a full disk tore
-            line = json.loads(text)
-            request = {"request_id": line["call_id"] or f"line {number}", "request_seconds": line["seconds"]}
-            yield Turn.model_validate(_NOT_LOGGED | line | request | {"phase": Phase.ENDED, "cuts": _cuts(line)})
+def logged_turns(path: Path) -> Iterator[Record]:
+    """One for each attempt."""
+    for turn in TurnFile(path):
+        if turn.cause and not turn.cuts:
+            yield replace(turn, cuts=_cuts_of_older_line(turn))
+        else:
+            yield turn
 
 
-def _cuts(line: Json) -> list[Json]:
-    cuts = []
-    for prefix in ("earlier_", ""):
-        if cause := line[f"{prefix}cause"]:
-            limit, used = map(line.get, _FIGURES.get(cause, ("", "")))
-            is_thought = cause in (Cause.THINKING_BUDGET, Cause.ANSWER_ROOM)
-            part = Part.THOUGHT if is_thought else line.get(f"{prefix}cut_in")
-            cuts.append(
-                {"cause": cause, "action": line[f"{prefix}action"], "cut_in": part, "limit": limit, "used": used}
-            )
-    return cuts
+def _cuts_of_older_line(turn: Record) -> tuple[Intervention, ...]:
+    """Before 0.3.0 a line had a cut's cause and action, and its figures only among those of the turn."""
+    last = _with_figures(Intervention(turn.cause or "", turn.action or "", turn.cut_in), turn)
+    if not turn.earlier_cause:
+        return (last,)
+    return _with_figures(Intervention(turn.earlier_cause, turn.earlier_action or ""), turn), last
 
 
-def summary(attempts: Iterable[Turn]) -> str:
-    """A request that LiteLLM retried is one turn, which went as its last attempt did."""
-    turns = {turn.request_id: turn for turn in attempts}.values()
+def _with_figures(cut: Intervention, turn: Record) -> Intervention:
+    if cut.cause == Cause.THINKING_BUDGET:
+        return replace(cut, cut_in=Part.THOUGHT, limit=turn.budget, used=turn.thinking_tokens)
+    if cut.cause == Cause.ANSWER_ROOM:
+        return replace(cut, cut_in=Part.THOUGHT, used=turn.thinking_tokens)
+    if cut.cause == Cause.DEADLINE:
+        return replace(cut, used=turn.seconds)
+    if cut.cause in (Cause.OUTPUT_CAP, Cause.CLIENT_LIMIT, Cause.CONTEXT_WINDOW):
+        return replace(cut, limit=turn.limit, used=turn.output_tokens)
+    return cut
+
+
+def summary(attempts: Iterable[Record]) -> str:
+    """The closing line of a `run`. A request that LiteLLM retried is one turn, which went as its last attempt did."""
+    turns = [request[-1] for request in by_request(attempts)]
     if not turns:
         return "no turn was recorded"
-    saves, stops, mends = Counter[str](), Counter[str](), Counter[str]()
+    count = "1 turn" if len(turns) == 1 else f"{len(turns)} turns"
+    events = [*_failures(turns), *_deeds(turns)] or ["none needed saving"]
+    return "; ".join([count, *events, *_shrunk_window(turns)])
+
+
+def _failures(turns: list[Record]) -> list[str]:
+    failed = [turn for turn in turns if turn.has_failed]
+    if not failed:
+        return []
+    trouble = trouble_of(failed[-1])
+    if trouble is None:
+        return [f"{len(failed)} failed (see `litellm-guards why`)"]
+    return [f"{len(failed)} failed (last: {trouble.brief}; see `litellm-guards why`)"]
+
+
+def _deeds(turns: list[Record]) -> list[str]:
+    saved = Counter[str]()
+    stopped = Counter[str]()
+    mended = Counter[str]()
     for turn in turns:
-        if not turn.is_observed:
-            saves.update(cut.cause for cut in turn.cuts if cut.action == Action.ANSWERED and not turn.has_failed)
-            stops.update(cut.cause for cut in turn.cuts if cut.action == Action.STOPPED)
-            mends.update(turn.mends)
-    deeds = {"saved": saves, "stopped": stops, "fixed the request in": mends}
-    told = [f"{verb} {_counted(causes)}" for verb, causes in deeds.items() if causes]
-    if failed := sum(turn.has_failed for turn in turns):
-        told.insert(0, f"{failed} failed (see `litellm-guards why`)")
-    return f"{len(turns)} turn{'s' * (len(turns) != 1)}; {'; '.join(told) or 'none needed saving'}"
+        if turn.observed:
+            continue
+        saved.update(cut.cause for cut in turn.cuts if cut.action == Action.ANSWERED and not turn.has_failed)
+        stopped.update(cut.cause for cut in turn.cuts if cut.action == Action.STOPPED)
+        mended.update(turn.mends)
+    deeds = {"saved": saved, "stopped": stopped, "fixed the request in": mended}
+    return [f"{verb} {_counted(causes)}" for verb, causes in deeds.items() if causes]
 
 
 def _counted(causes: Counter[str]) -> str:
     return ", ".join(f"{times} ({cause.replace('_', ' ')})" for cause, times in causes.most_common())
+
+
+def _shrunk_window(turns: list[Record]) -> list[str]:
+    shrunk = [turn for turn in turns if shrinking(turn)]
+    if not shrunk:
+        return []
+    latest = shrunk[-1]
+    if latest is turns[-1]:
+        return [f"the context window {shrinking(latest)}"]
+    return [f"the context window shrank to {latest.window:,} tokens for a while"]

@@ -9,17 +9,19 @@ from typing import Annotated, Any
 
 import typer
 
+from litellm_guards.cli.limits import REFUSED_UNDER_A_BUDGET
+from litellm_guards.cli.log_totals import LogTotals, add_up
 from litellm_guards.cli.output import AsJson, exit_on_input_error, show, show_json, show_table
 from litellm_guards.cli.rereading import Rereading
 from litellm_guards.cli.selection import Selection
 from litellm_guards.cli.tuning import BUDGETS, FEWEST_TURNS, MAX_SHARE_CUT, Traffic
-from litellm_guards.cli.turn_file import TurnFile, read_turns
 from litellm_guards.core import Json
 
 _PERCENTS = (50, 90, 99)
 _EDGES = (0, 125, 250, *BUDGETS, None)
 _BAR_WIDTH = 18
-_FEW_TURNS = 100
+_KINDS = ("thinking", "output")
+_SETTLED_TURNS = 100  # from here on, a few more long thoughts seldom change the recommendation
 _TIME = "a date or a time, such as 2026-12-01T09:00, or an age, such as 90m, 12h or 7d."
 
 
@@ -35,7 +37,7 @@ def report(
 ) -> None:
     """Show how long each model thinks and which budget suits it, what it read twice, and what the guard did."""
     with exit_on_input_error(as_json):
-        turns = read_turns(turn_log, Selection.typed(model or [], key or [], since, until))
+        turns = add_up(turn_log, Selection.typed(model or [], key or [], since, until))
     models = [_summary(name, traffic, turns.rereading.get(name)) for name, traffic in sorted(turns.traffic.items())]
     causes = _count_rows(turns.causes, "model", "cause", "action", "mode")
     mends = _count_rows(turns.mends, "model", "mend", "mode")
@@ -76,97 +78,115 @@ def _summary(model: str, traffic: Traffic, rereading: Rereading | None) -> Json:
         "budgets": [asdict(traffic.effect(budget)) for budget in BUDGETS],
         "recommended_budget": budget,
         "config": budget and f"guards: {{max_thinking_tokens: {budget}}}",
+        "config_refuses": budget and REFUSED_UNDER_A_BUDGET,
         "read_again": rereading and rereading.as_json(),
-        "notes": _model_notes(traffic, budget),
+        "notes": _notes_on_thinking(traffic) + _notes_on_budget(traffic, budget),
     }
 
 
-def _model_notes(traffic: Traffic, budget: int | None) -> list[str]:
-    notes, turns = [], traffic.output.total()
-    if cut := traffic.cut_lengths.total():
+def _notes_on_thinking(traffic: Traffic) -> list[str]:
+    notes = []
+    turns = traffic.output.total()
+    cut = traffic.cut_lengths.total()
+    if cut:
+        if traffic.cut_by_guard:
+            cure = "mode: observe records the full lengths."
+        else:
+            cure = "It was not the guard that ended them, but an output limit, a failure or a client that left."
         notes.append(
             f"Long thinking is undercounted: {cut} thought(s) ({cut / turns:.1%}) were cut short, the shortest at "
-            f"{min(traffic.cut_lengths)} tokens. Figures from there up, and all savings, are lower bounds. "
-            "mode: observe records the full lengths."
+            f"{min(traffic.cut_lengths)} tokens. Figures from there up, and all savings, are lower bounds. {cure}"
         )
-    if cut := traffic.out_of_room:
+    if traffic.out_of_room:
         notes.append(
-            f"{cut} thought(s) ({cut / turns:.1%}) ran out of room, so a higher budget would not help them. Raise the "
-            "client's output limit, max_output_tokens or the context window, whichever is lowest."
+            f"{traffic.out_of_room} thought(s) ({traffic.out_of_room / turns:.1%}) ran out of room, so a higher budget "
+            "would not help them. Raise the client's output limit, max_output_tokens or the context window, whichever "
+            "is lowest."
         )
     if traffic.loops:
         notes.append(
             f"{traffic.loops} thought(s) looped. loop_detection ends those, so the budget's figures leave them out."
         )
-    if traffic.useful_turns < FEWEST_TURNS:
-        which = " that did not loop" * bool(traffic.loops)
-        return [*notes, f"Only {traffic.useful_turns} turn(s){which}: a recommendation takes {FEWEST_TURNS}."]
-    if budget is None:
-        notes.append(f"This model did no {'other ' * bool(traffic.loops)}thinking, so no budget would change a turn.")
-    elif (effect := traffic.effect(budget)).turns_cut > MAX_SHARE_CUT and traffic.window:
-        notes.append(
-            f"No budget that fits its window of {traffic.window} cuts {MAX_SHARE_CUT:.0%} of turns or fewer: "
-            f"{budget} cuts {effect.turns_cut:.1%}."
-        )
-    elif effect.turns_cut + effect.turns_unknown > MAX_SHARE_CUT:
-        notes.append(
-            f"This log can't show that {budget} cuts {MAX_SHARE_CUT:.0%} of turns or fewer. Try it, and look again."
-        )
-    if turns < _FEW_TURNS:
-        notes.append(f"Only {turns} turn(s): too few for a reliable recommendation.")
     return notes
 
 
-def _file_notes(turns: TurnFile) -> list[str]:
-    notes = {
-        f"Skipped {turns.torn} damaged line(s), the first at line {turns.first_torn}.": turns.torn,
-        f"Left out {turns.without_output} turn(s) with no output, such as refusals.": turns.without_output,
-        f"Left out {turns.not_selected} turn(s) that the filters don't match.": turns.not_selected,
-        "No turn with output matches the filters." if turns.not_selected else "The log has no turns with output yet.": (
-            not turns.traffic
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
+def _notes_on_budget(traffic: Traffic, budget: int | None) -> list[str]:
+    """Either why no budget is recommended, or how far to trust the one that is."""
+    turns = traffic.useful_turns
+    if turns < FEWEST_TURNS:
+        which = " that did not loop" if traffic.loops else ""
+        return [f"Only {turns} turn(s){which}: a recommendation takes {FEWEST_TURNS}."]
+    if budget is None:
+        thinking = "other thinking" if traffic.loops else "thinking"
+        return [f"This model did no {thinking}, so no budget would change a turn."]
+
+    effect = traffic.effect(budget)
+    few = f"{MAX_SHARE_CUT:.0%} of turns or fewer"
+    if effect.turns_cut > MAX_SHARE_CUT:
+        fits = f"that fits its window of {traffic.window}" if traffic.window else "in the table"
+        return [f"No budget {fits} cuts {few}: {budget} cuts {effect.turns_cut:.1%}."]
+    if effect.turns_cut + effect.turns_unknown > MAX_SHARE_CUT:
+        return [f"This log can't show that {budget} cuts {few}. Try it, and look again."]
+    if turns < _SETTLED_TURNS:
+        return [f"The recommendation rests on {turns} turns. Start with it, and look again after {_SETTLED_TURNS}."]
+    return []
+
+
+def _file_notes(totals: LogTotals) -> list[str]:
+    notes = []
+    if totals.torn:
+        notes.append(f"Skipped {totals.torn} damaged line(s), the first at line {totals.first_torn}.")
+    if totals.without_output:
+        notes.append(f"Left out {totals.without_output} turn(s) with no output, such as refusals.")
+    if totals.not_selected:
+        notes.append(f"Left out {totals.not_selected} turn(s) that the filters don't match.")
+    if totals.traffic:
+        return notes
+    if totals.not_selected:
+        return [*notes, "No turn with output matches the filters."]
+    return [*notes, "The log has no turns with output yet."]
 
 
 def _show_summary(summary: Json) -> None:
-    kinds, buckets = ("thinking", "output"), summary["histogram"]
     show(f"{summary['model']}: {summary['turns']} turns", "bold")
-    show_table(["tokens", *summary["output"]], ([kind, *summary[kind].values()] for kind in kinds))
-
-    tallest = max(bucket[kind] for bucket in buckets for kind in kinds)
-    highest = max(bucket["from"] for bucket in buckets if any(bucket[kind] for kind in kinds))
-    show_table(
-        ["tokens from", *kinds],
-        (
-            [
-                bucket["from"],
-                *(f"{'█' * math.ceil(_BAR_WIDTH * bucket[k] / tallest)} {bucket[k]}".strip() for k in kinds),
-            ]
-            for bucket in buckets
-            if bucket["from"] <= highest
-        ),
-    )
-    savings_are_bounds = any(effect["turns_unknown"] for effect in summary["budgets"])
-    show_table(
-        ["budget", "turns cut", "output saved"],
-        (
-            [
-                effect["budget"],
-                f"{effect['turns_cut']:.1%}"
-                + (f" to {effect['turns_cut'] + effect['turns_unknown']:.1%}" if effect["turns_unknown"] else ""),
-                f"{effect['tokens_saved']:.1%}" + (" or more" if savings_are_bounds else ""),
-            ]
-            for effect in summary["budgets"]
-        ),
-    )
+    show_table(["tokens", *summary["output"]], ([kind, *summary[kind].values()] for kind in _KINDS))
+    _show_histogram(summary["histogram"])
+    _show_budgets(summary["budgets"])
     if summary["read_again"]:
         _show_rereading(summary["read_again"])
     for note in summary["notes"]:
         show(note, "yellow")
     if summary["config"]:
         show(f"Recommended, under its model_info:  {summary['config']}", "green")
+        show(f"With a budget set, the proxy refuses what it can't hold to it: {summary['config_refuses']}.")
     show("")
+
+
+def _show_histogram(buckets: list[Json]) -> None:
+    tallest = max(bucket[kind] for bucket in buckets for kind in _KINDS)
+    highest = max(bucket["from"] for bucket in buckets if any(bucket[kind] for kind in _KINDS))
+
+    def bar(turns: int) -> str:
+        blocks = "█" * math.ceil(_BAR_WIDTH * turns / tallest)
+        return f"{blocks} {turns}".strip()
+
+    shown = [bucket for bucket in buckets if bucket["from"] <= highest]
+    rows = [[bucket["from"], bar(bucket["thinking"]), bar(bucket["output"])] for bucket in shown]
+    show_table(["tokens from", *_KINDS], rows)
+
+
+def _show_budgets(effects: list[Json]) -> None:
+    savings_are_bounds = any(effect["turns_unknown"] for effect in effects)
+    rows = []
+    for effect in effects:
+        cut = f"{effect['turns_cut']:.1%}"
+        if effect["turns_unknown"]:
+            cut += f" to {effect['turns_cut'] + effect['turns_unknown']:.1%}"
+        saved = f"{effect['tokens_saved']:.1%}"
+        if savings_are_bounds:
+            saved += " or more"
+        rows.append([effect["budget"], cut, saved])
+    show_table(["budget", "turns cut", "output saved"], rows)
 
 
 def _show_rereading(figures: Json) -> None:

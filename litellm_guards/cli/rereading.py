@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from litellm_guards.core import Json
+from litellm_guards.telemetry.record import Record
 
 
 @dataclass
@@ -18,20 +19,21 @@ class Rereading:
     lost_tokens: Counter[str] = field(default_factory=Counter)
     lost_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
-    def add(
-        self, prompt: int, cached: int, miss: str | None, reread: int | None, seconds: float, first_token: float
-    ) -> None:
-        read = max(prompt - cached, 0)
+    def add(self, turn: Record) -> None:
+        prompt = turn.prompt_tokens or 0
+        read = max(prompt - (turn.cached_tokens or 0), 0)
         self.turns += 1
         self.prompt_tokens += prompt
         self.cached_tokens += prompt - read
-        self.seconds += seconds
-        if miss and read:
-            reread = min(reread or read, read)
-            self.misses[miss] += 1
-            self.lost_tokens[miss] += reread
-            # The wait is shared out over the tokens read. After a retry, it began before this attempt did.
-            self.lost_seconds[miss] += min(first_token, seconds) * reread / read
+        self.seconds += turn.seconds
+        if not (turn.cache_miss and read):
+            return
+        reread = min(turn.reread_tokens or read, read)
+        # After a retry, the wait for the first token began before this attempt did.
+        wait = min(turn.first_token_seconds or 0, turn.seconds)
+        self.misses[turn.cache_miss] += 1
+        self.lost_tokens[turn.cache_miss] += reread
+        self.lost_seconds[turn.cache_miss] += wait * reread / read
 
     def as_json(self) -> Json:
         return {

@@ -1,10 +1,11 @@
-"""Finds a running proxy, and asks it for its windows."""
+"""Finds a running proxy, and asks it for its windows and its turns."""
 
 import socket
 import ssl
 import time
-from contextlib import suppress
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated, Self, TypeVar
 
 import httpx
 import typer
@@ -13,13 +14,28 @@ from pydantic import BaseModel, ConfigDict
 from litellm_guards.cli.address import checked_key, is_loopback, is_same_server, with_scheme
 from litellm_guards.cli.output import InputError, progress, show_note
 from litellm_guards.cli.runs import is_one_starting, live_runs
+from litellm_guards.telemetry.record import Record
 
 DEFAULT_URL = "http://127.0.0.1:4000"
 MASTER_KEY_VARIABLE = "LITELLM_MASTER_KEY"
 ONE_TOKEN = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+
+_TURNS_SECONDS = 10
+_WINDOWS_SECONDS = 60  # the proxy asks each server
 _LOAD_SECONDS = 300
-_LIMITS = ("max_output_tokens", "max_thinking_tokens")
+
 ProxyUrl = Annotated[str, typer.Option(help="The proxy's address.")]
+Url = Annotated[
+    str | None, typer.Option(help="The proxy's address.", show_default=f"that of `run`, or else {DEFAULT_URL}")
+]
+Key = Annotated[
+    str,
+    typer.Option(
+        envvar=[MASTER_KEY_VARIABLE, "LITELLM_PROXY_API_KEY"],
+        help="An admin's key sees all turns, and any other its own.",
+        show_default=False,
+    ),
+]
 
 
 class NotUp(InputError):
@@ -27,7 +43,7 @@ class NotUp(InputError):
 
 
 class Row(BaseModel):
-    """One deployment. A proxy of an earlier release gives no cap and no budget."""
+    """One deployment in `GET /guards/windows`. A proxy of an earlier release lacks the fields that have a default."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -39,79 +55,143 @@ class Row(BaseModel):
     error: str | None
     max_output_tokens: int = 0
     max_thinking_tokens: int = 0
+    deployment: str = ""
+    down: bool = False
 
 
-class _Listing(BaseModel):
+class _Windows(BaseModel):
     windows: list[Row]
 
 
-def list_windows(url: str, key: str) -> list[Row]:
-    return _ask("GET", url, "/guards/windows", key, "one of its keys")
+class _Turns(BaseModel):
+    turns: list[Record]
+
+    def in_order(self) -> list[Record]:
+        """The ended ones in the order of their ends, and then the running ones, the oldest first."""
+        ended = [turn for turn in self.turns if not turn.is_running]
+        running = [turn for turn in self.turns if turn.is_running]
+        ended.sort(key=lambda turn: turn.time.timestamp() if turn.time else 0)
+        running.sort(key=lambda turn: turn.seconds, reverse=True)
+        return ended + running
 
 
-def refresh_windows(url: str, key: str) -> list[Row]:
-    return _ask("POST", url, "/guards/windows/refresh", key, "an admin's key")
+_Listing = TypeVar("_Listing", _Windows, _Turns)
 
 
-def ask_one_token(root: str, key: str, model: str) -> None:
-    """This loads the model. Whatever the reply, the next listing shows whether it did."""
-    with suppress(httpx.HTTPError), _client(root, key, _LOAD_SECONDS) as http:
-        http.post(f"{root}/v1/chat/completions", json=ONE_TOKEN | {"model": model})
+class RunningProxy:
+    """The client through which every command asks a proxy. It raises `InputError`, with a message for the user."""
+
+    def __init__(self, url: str, key: str) -> None:
+        self.url = with_scheme(url).rstrip("/").removesuffix("/v1")
+        self._typed_url = url
+        self._key = checked_key(key)
+
+    @classmethod
+    def find(cls, url: str | None, key: str) -> Self:
+        """The proxy that a command's `--url` and `--key` mean. It waits for a `run` that is starting."""
+        wait_for_a_starting_run(url)
+        return cls(*located(url, key))
+
+    def windows(self) -> list[Row]:
+        with self._ask("GET", "/guards/windows", _WINDOWS_SECONDS) as response:
+            self._check(response)
+            return self._parse(response.read(), _Windows).windows
+
+    def refresh_windows(self) -> list[Row]:
+        with self._ask("POST", "/guards/windows/refresh", _WINDOWS_SECONDS) as response:
+            self._check(response, key_needed="an admin's key")
+            return self._parse(response.read(), _Windows).windows
+
+    def turns(self, most_ended: int | None = None) -> list[Record]:
+        query = "" if most_ended is None else f"?ended={most_ended}"
+        with self._ask_for_turns(query) as response:
+            return self._parse(response.read(), _Turns).in_order()
+
+    def follow(self, most_ended: int, seconds: int) -> Iterator[list[Record]]:
+        """The turns, once in each of the next seconds."""
+        with self._ask_for_turns(f"?ended={most_ended}&events={seconds}") as response:
+            events = (line.removeprefix("data: ") for line in response.iter_lines() if line)
+            yield self._parse(next(events, ""), _Turns).in_order()  # a reply with no event is an error
+            for event in events:
+                yield self._parse(event, _Turns).in_order()
+
+    def ask_one_token(self, model: str) -> None:
+        """This loads the model. Whatever the reply, the next listing shows whether it did."""
+        with suppress(httpx.HTTPError), self._client(_LOAD_SECONDS) as http:
+            http.post(f"{self.url}/v1/chat/completions", json=ONE_TOKEN | {"model": model})
+
+    def row_from_headers(self, model: str) -> Row | None:
+        """For a model that is not listed. It starts a turn with no limit, and leaves once it has the headers."""
+        body = {"model": model, "messages": ONE_TOKEN["messages"], "stream": True}
+        with (
+            suppress(httpx.HTTPError, KeyError, ValueError),
+            self._client(_LOAD_SECONDS) as http,
+            http.stream("POST", f"{self.url}/v1/chat/completions", json=body) as reply,
+        ):
+            return Row(
+                model=model,
+                server="",
+                window=reply.headers.get("x-guards-context-window"),
+                source="",
+                healed_from=None,
+                error=None,
+                max_output_tokens=int(reply.headers["x-guards-max-output-tokens"]),
+                max_thinking_tokens=int(reply.headers["x-guards-max-thinking-tokens"]),
+            )
+        return None
+
+    def _client(self, seconds: float) -> httpx.Client:
+        headers = {"authorization": f"Bearer {self._key}"} if self._key else {}
+        # A request for this machine must not take its key by way of an HTTP_PROXY.
+        is_local = is_loopback(self.url) and self.url.startswith("http:")
+        return httpx.Client(headers=headers, timeout=seconds, trust_env=not is_local)
+
+    @contextmanager
+    def _ask(self, method: str, path: str, seconds: float) -> Iterator[httpx.Response]:
+        try:
+            with self._client(seconds) as http, http.stream(method, self.url + path) as response:
+                yield response
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError, OverflowError) as error:
+            kind = NotUp if _may_pass(error) else InputError
+            raise kind(f"can't reach a proxy at {self._typed_url}: {str(error) or type(error).__name__}") from None
+
+    @contextmanager
+    def _ask_for_turns(self, query: str) -> Iterator[httpx.Response]:
+        with self._ask("GET", f"/guards/turns{query}", _TURNS_SECONDS) as response:
+            if response.status_code == 404:
+                self.windows()  # which raises if the proxy has no guard at all
+                raise InputError("the proxy answered HTTP 404; its guard is older than this command")
+            self._check(response)
+            yield response
+
+    def _check(self, response: httpx.Response, key_needed: str = "one of its keys") -> None:
+        if response.is_success:
+            return
+        status = response.status_code
+        answered = f"the proxy answered HTTP {status}"
+        if status in (502, 503):  # from a gateway in front of it
+            raise NotUp(f"{answered}; see its log")
+        if status == 404:
+            raise InputError(f"{answered}; it has not loaded the guard's callback")
+        if status in (400, 401, 403) or not self._key:  # with no database, the status for a bad key varies
+            raise InputError(f"{answered}; it takes {key_needed}: set {MASTER_KEY_VARIABLE} or pass --key")
+        raise InputError(f"{answered}; see its log")
+
+    def _parse(self, text: str | bytes, shape: type[_Listing]) -> _Listing:
+        try:
+            return shape.model_validate_json(text)
+        except ValueError:
+            raise InputError(f"{self._typed_url} is not a LiteLLM proxy with the guard") from None
 
 
-def row_from_headers(root: str, key: str, model: str) -> Row | None:
-    """For a model that is not listed. It starts a turn with no limit of its own, and leaves once it has the headers."""
-    body = {"model": model, "messages": ONE_TOKEN["messages"], "stream": True}
-    with (
-        suppress(httpx.HTTPError, KeyError, ValueError),
-        _client(root, key, _LOAD_SECONDS) as http,
-        http.stream("POST", f"{root}/v1/chat/completions", json=body) as reply,
-    ):
-        limits = {name: reply.headers[f"x-guards-{name.replace('_', '-')}"] for name in _LIMITS}
-        known = {"model": model, "window": reply.headers.get("x-guards-context-window"), **limits}
-        return Row.model_validate(known | {"server": "", "source": "", "healed_from": None, "error": None})
-    return None
-
-
-def _client(root: str, key: str, seconds: float) -> httpx.Client:
-    headers = {"authorization": f"Bearer {key}"} if (key := checked_key(key)) else {}
-    is_local = is_loopback(root) and root.startswith("http:")  # so not by way of an HTTP_PROXY
-    return httpx.Client(headers=headers, timeout=seconds, trust_env=not is_local)
-
-
-def _may_pass(error: BaseException | None) -> bool:
+def _may_pass(error: BaseException) -> bool:
     """Whether it is a connection that was refused or dropped, and not a wrong name or certificate."""
-    is_dropped = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
-    while error and not isinstance(error, socket.gaierror | ssl.SSLError):
-        error = error.__cause__ or error.__context__
-    return is_dropped and error is None
-
-
-def unreachable(url: str, error: Exception) -> InputError:
-    kind = NotUp if _may_pass(error) else InputError
-    return kind(f"can't reach a proxy at {url}: {str(error) or type(error).__name__}")
-
-
-def _ask(method: str, url: str, path: str, key: str, key_needed: str) -> list[Row]:
-    root = with_scheme(url).rstrip("/").removesuffix("/v1")
-    try:
-        with _client(root, key, 60) as http:
-            response = http.request(method, root + path)
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, OverflowError) as error:
-        raise unreachable(url, error) from None
-    if response.status_code in (502, 503):  # from a gateway in front of it
-        raise NotUp(f"the proxy answered HTTP {response.status_code}; see its log")
-    if not response.is_success:
-        hint = "see its log"
-        if response.status_code == 404:
-            hint = "it has not loaded the guard's callback"
-        elif response.status_code in (400, 401, 403) or not key.strip():  # with no database, the status varies
-            hint = f"it takes {key_needed}: set {MASTER_KEY_VARIABLE} or pass --key"
-        raise InputError(f"the proxy answered HTTP {response.status_code}; {hint}")
-    try:
-        return _Listing.model_validate_json(response.content).windows
-    except ValueError:
-        raise InputError(f"{url} is not a LiteLLM proxy with the guard") from None
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, socket.gaierror | ssl.SSLError):
+            return False
+        cause = cause.__cause__ or cause.__context__
+    return isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
 
 
 def wait_for_a_starting_run(url: str | None) -> None:
@@ -129,3 +209,15 @@ def located(url: str | None, key: str) -> tuple[str, str]:
         first, *others = (f"{run.url} ({run.agent} in {run.directory})" for run in runs)
         show_note(f"this is {first}; --url picks another run: {', '.join(others)}")
     return (runs[0].url, runs[0].key) if runs else (url or DEFAULT_URL, key)
+
+
+def list_windows(url: str, key: str) -> list[Row]:
+    return RunningProxy(url, key).windows()
+
+
+def ask_one_token(url: str, key: str, model: str) -> None:
+    RunningProxy(url, key).ask_one_token(model)
+
+
+def row_from_headers(url: str, key: str, model: str) -> Row | None:
+    return RunningProxy(url, key).row_from_headers(model)

@@ -1,15 +1,20 @@
 """What `top` draws. Each line is cut to the terminal's width, and users' text is never read as markup."""
 
+import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from litellm_guards.cli.live_turns import Model, Turn
+from litellm_guards.cli.attempts import alike, by_request
+from litellm_guards.cli.failures import trouble_of
+from litellm_guards.cli.running_proxy import Row
+from litellm_guards.cli.top_table import Column, fitted, table
+from litellm_guards.cli.turn_figures import percent
 from litellm_guards.core.report import Action, Phase
-from litellm_guards.telemetry.record import Failure
+from litellm_guards.telemetry.record import Failure, Record
 from litellm_guards.text import printable
 
 _NEAR_A_BOUND = 0.8
@@ -40,25 +45,12 @@ _ACTIONS: dict[str, str] = {Action.ANSWERED: "saved", Action.STOPPED: "cut", Act
 
 
 @dataclass(frozen=True)
-class _Column:
-    heading: str
-    cells: list[Text]
-    is_figure: bool = False
-    least: int | None = None
-    """The width that its text may be cut to."""
-    need: int = 9
-    """Where the terminal is too narrow, the lowest goes first."""
-
-    @property
-    def width(self) -> int:
-        return max(len(self.heading), *(cell.cell_len for cell in self.cells))
-
-
-@dataclass(frozen=True)
 class Screen:
+    """One frame of `top`, from what the proxy last said. Rich draws it, or `top` prints its lines."""
+
     url: str
-    turns: list[Turn]
-    models: list[Model]
+    turns: list[Record]
+    models: list[Row]
     problem: str | None = None
     """Why the proxy could not be asked. The rest is then what it last said."""
 
@@ -66,106 +58,153 @@ class Screen:
         yield from self.lines(options.max_width, options.height or console.height)
 
     def lines(self, width: int, height: int | None = None) -> list[Text]:
-        running = [turn for turn in self.turns if turn.is_running]
-        ended = [turn for turn in reversed(self.turns) if not turn.is_running]
-        head = [self._title(running), Text(), *self._model_lines(running, width, height), Text()]
-        lines = head + _fitted(_turn_lines(running + ended, width), height and height - len(head) - 1, len(running))
+        """With no height, all of them and no footer."""
+        requests = by_request(self.turns)
+        running = [attempts for attempts in requests if attempts[-1].is_running]
+        ended = [attempts for attempts in reversed(requests) if not attempts[-1].is_running]
+        running_turns = [attempts[-1] for attempts in running]
+
+        lines = [self._title(running_turns), Text(), *self._model_lines(running_turns, width, height), Text()]
+        room = None if height is None else height - len(lines) - 1
+        lines += fitted(_turn_blocks(running + ended, width), room, len(running), "running")
         if self.problem:
             lines = [Text(line.plain, "dim") for line in lines]
             lines[1] = _text(f"Trying again: {self.problem}", "bold red")
         if height:
-            footer = Text("q quits. To explain a turn: litellm-guards why ID", "dim")
-            lines = [*(lines + [Text()] * height)[: height - 1], footer]
+            lines += [Text() for _ in range(height - len(lines))]
+            lines[height - 1 :] = [Text("q quits. To explain a turn: litellm-guards why ID", "dim")]
         for line in lines:
             line.rstrip()
             line.truncate(width, overflow="ellipsis")
         return lines
 
-    def _title(self, running: list[Turn]) -> Text:
+    def _title(self, running: list[Record]) -> Text:
         counts = Counter(turn.phase for turn in running)
         phases = [_text(f"{counts[phase]} {phase}", _STYLES[phase]) for phase in Phase if counts[phase]]
         return Text("  ").join([Text("litellm-guards", "bold"), _text(self.url, "dim"), *(phases or [Text("idle")])])
 
-    def _model_lines(self, running: list[Turn], width: int, height: int | None) -> list[Text]:
+    def _model_lines(self, running: list[Record], width: int, height: int | None) -> list[Text]:
         if not self.models:
             return [Text("No guarded model has a context window to show.", "dim")]
         counts = Counter(turn.deployment for turn in running)
+        # Those with an error come first, and then the busy ones.
         models = sorted(self.models, key=lambda model: (not model.error, not counts[model.deployment]))
         columns = [
-            _Column("MODEL", [_text(model.model, "bold") for model in models], least=12),
-            _Column("SERVER", [_text(model.server) for model in models], need=1),
-            _Column("STATE", [_word(model.state) for model in models]),
-            _Column("WINDOW", [_text(model.window and f"{model.window:,}") for model in models], True),
-            _Column("RUNNING", [_text(str(counts[model.deployment])) for model in models], True, need=2),
+            Column("MODEL", [_text(model.model, "bold") for model in models], least=12),
+            Column("SERVER", [_text(model.server) for model in models], need=1),
+            Column("STATE", [_word(_server_state(model)) for model in models]),
+            Column("WINDOW", [_text(model.window and f"{model.window:,}") for model in models], is_figure=True),
+            Column("RUNNING", [_text(str(counts[model.deployment])) for model in models], is_figure=True, need=2),
         ]
-        heading, *rows = _table(columns, width)
+        heading, *rows = table(columns, width)
         blocks = [[row, *_note(model.error, "red")] for model, row in zip(models, rows, strict=True)]
-        return _fitted([[heading], *blocks], height and max(height // 3, 3), len(models), "models")
+        room = None if height is None else max(height // 3, 3)
+        return fitted([[heading], *blocks], room, len(models), "models")
 
 
-def _turn_lines(turns: list[Turn], width: int) -> list[list[Text]]:
-    """The heading, and then the lines of each turn."""
-    if not turns:
+def _server_state(model: Row) -> str:
+    if model.down:
+        return "down"
+    return "failing" if model.error else "up"
+
+
+def _turn_blocks(requests: list[list[Record]], width: int) -> list[list[Text]]:
+    """The heading, and then for each request the row of its last attempt, with the notes under it."""
+    if not requests:
         return [[Text("No turns yet.", "dim")]]
+    heading, *rows = table(_turn_columns([attempts[-1] for attempts in requests], width), width)
+    blocks = [[heading]]
+    cures_told: set[str] = set()
+    for attempts, row in zip(requests, rows, strict=True):
+        blocks.append([row, *_failure_notes(attempts, width, cures_told), *_note(_remarks(attempts[-1]), "dim")])
+    return blocks
 
-    def each(cell: Callable[[Turn], Text]) -> list[Text]:
+
+def _turn_columns(turns: list[Record], width: int) -> list[Column]:
+    def each(cell: Callable[[Record], Text]) -> list[Text]:
         return [cell(turn) for turn in turns]
 
+    id_length = 6 if width < 100 else 8
     columns = [
-        _Column("ID", each(lambda turn: _text((turn.call_id or "")[: 6 if width < 100 else 8], "dim"))),
-        _Column("KEY", each(lambda turn: _text(turn.key_alias or turn.team)), least=7, need=4),
-        _Column("MODEL", each(lambda turn: _text(turn.model)), least=7, need=5),
-        _Column("PHASE", each(lambda turn: _word(_state(turn))), least=9),
-        _Column("TIME", each(lambda turn: _text(_duration(turn.seconds))), True),
-        _Column("PROMPT", each(_prompt), True, need=2),
-        _Column("CACHE", each(_cached), True, need=1),
-        _Column("THINKING", each(lambda turn: _against(turn.thinking_tokens, turn.budget)), True, need=6),
-        _Column("OUTPUT", each(lambda turn: _against(turn.output_tokens, turn.limit)), True, need=7),
-        _Column("TOK/S", each(lambda turn: _text(_rate(turn.tokens_per_second))), True, need=3),
+        Column("ID", each(lambda turn: _text((turn.call_id or "")[:id_length], "dim"))),
+        Column("MODEL", each(lambda turn: _text(turn.model)), least=7, need=5),
+        Column("PHASE", each(_phase), least=len("reading 100%")),
+        Column("TIME", each(lambda turn: _text(_duration(turn.seconds))), is_figure=True),
+        Column("PROMPT", each(_prompt), is_figure=True, need=2),
+        Column("CACHE", each(_cached), is_figure=True, need=1),
+        Column("THINKING", each(lambda turn: _against(turn.thinking_tokens, turn.budget)), is_figure=True, need=6),
+        Column("OUTPUT", each(lambda turn: _against(turn.output_tokens, turn.limit)), is_figure=True, need=7),
+        Column("TOK/S", each(lambda turn: _text(_rate(turn.tokens_per_second))), is_figure=True, need=3),
     ]
-    heading, *rows = _table([column for column in columns if column.heading != "KEY" or _has_senders(turns)], width)
-    return [[heading], *([row, *_note(_remarks(turn), "dim")] for turn, row in zip(turns, rows, strict=True))]
+    if any(turn.key_alias or turn.team for turn in turns):
+        columns.insert(1, Column("KEY", each(lambda turn: _text(turn.key_alias or turn.team)), least=7, need=4))
+    return columns
 
 
-def _has_senders(turns: list[Turn]) -> bool:
-    return any(turn.key_alias or turn.team for turn in turns)
-
-
-def _state(turn: Turn) -> str:
+def _phase(turn: Record) -> Text:
+    if turn.phase == Phase.WAITING and turn.prompt_progress is not None:
+        return _text(f"reading {percent(turn.prompt_progress)}", _STYLES[Phase.WAITING])
     if turn.is_running:
-        return turn.phase
+        return _word(turn.phase)
     if turn.finish_reason in _FAILURES:
-        return _FAILURES[turn.finish_reason]
-    return _ACTIONS.get(turn.cuts[-1].action, "done") if turn.cuts and not turn.is_observed else "done"
+        return _word(_FAILURES[turn.finish_reason])
+    if turn.cuts and not turn.observed:
+        return _word(_ACTIONS.get(turn.cuts[-1].action, "done"))
+    return _word("done")
 
 
-def _remarks(turn: Turn) -> str:
+def _failure_notes(attempts: list[Record], width: int, cures_told: set[str]) -> list[Text]:
+    """Each way in which the request failed, once. A cure stands only under the first request that needs it."""
+    lines = []
+    for numbers, attempt in alike(attempts):
+        trouble = trouble_of(attempt)
+        if trouble is None:
+            continue
+        text = trouble.brief
+        if len(numbers) > 1:
+            text += f", {len(numbers)} times"
+        if not attempts[-1].has_failed:
+            lines += _note(f"after {text}", "dim")
+        elif trouble.cure in cures_told:
+            lines += _note(text, "red")
+        else:
+            cures_told.add(trouble.cure)
+            lines += _wrapped_note(f"{text}. {trouble.cure}.", width, "red")
+    return lines
+
+
+def _remarks(turn: Record) -> str:
     """In the words of the log and the docs."""
-    remarks = [
-        *(cut.cause for cut in turn.cuts),
-        turn.overflow_tokens and f"overflow: {turn.overflow_tokens:,} tokens",
-        turn.lifted_from is not None and f"limit lifted from {turn.lifted_from}",
-        turn.repaired_messages and "history repaired",
-        turn.mends and f"mended: {', '.join(turn.mends)}",
-    ]
-    done = ", ".join(str(remark) for remark in remarks if remark)
-    facts = [
-        f"observed: {done}" if done and turn.is_observed else done,
-        "the server is down" if turn.server_down else "",
-        f"cache miss: {turn.cache_miss}" if turn.cache_miss else "",
-    ]
-    return "; ".join(filter(None, facts))
+    deeds = [cut.cause for cut in turn.cuts]
+    if turn.overflow_tokens:
+        deeds.append(f"overflow: {turn.overflow_tokens:,} tokens")
+    if turn.lifted_from is not None:
+        deeds.append(f"limit lifted from {turn.lifted_from}")
+    if turn.repaired_messages:
+        deeds.append("history repaired")
+    if turn.mends:
+        deeds.append(f"mended: {', '.join(turn.mends)}")
+
+    remarks = []
+    if deeds:
+        prefix = "observed: " if turn.observed else ""
+        remarks.append(prefix + ", ".join(deeds))
+    if turn.server_down and turn.is_running:
+        remarks.append("the server is down")
+    if turn.cache_miss:
+        remarks.append(f"cache miss: {turn.cache_miss}")
+    return "; ".join(remarks)
 
 
-def _prompt(turn: Turn) -> Text:
+def _prompt(turn: Record) -> Text:
     tokens = turn.prompt_tokens or turn.overflow_tokens
     is_near = tokens and turn.window and tokens >= _NEAR_A_BOUND * turn.window
     return _text(tokens and _short(tokens), "yellow" if is_near else "")
 
 
-def _cached(turn: Turn) -> Text:
+def _cached(turn: Record) -> Text:
     share = turn.cached_share
-    return _text(None if share is None else f"{int(100 * share)}%", "yellow" if turn.cache_miss else "")
+    return _text(None if share is None else percent(share), "yellow" if turn.cache_miss else "")
 
 
 def _against(tokens: int, bound: int | None) -> Text:
@@ -177,7 +216,8 @@ def _short(count: float) -> str:
     """At most four characters: 950, 1.2k, 32k."""
     for unit in ("", "k", "M"):
         if count < 999.5:
-            return f"{round(count, 1 if unit and count < 10 else None):g}{unit}"
+            decimals = 1 if unit and count < 10 else 0
+            return f"{round(count, decimals):g}{unit}"
         count /= 1000
     return f"{count:.0f}G"
 
@@ -192,7 +232,9 @@ def _duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60:02}"
-    return f"{minutes}m{rest:02}" if minutes else f"{seconds:.{seconds < 9.95:d}f}s"
+    if minutes:
+        return f"{minutes}m{rest:02}"
+    return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"
 
 
 def _text(text: str | int | None, style: str = "") -> Text:
@@ -207,33 +249,6 @@ def _note(text: str | None, style: str) -> list[Text]:
     return [_text(f"  └ {text}", style)] if text else []
 
 
-def _table(columns: Sequence[_Column], width: int) -> list[Text]:
-    """A heading, and one line for each row. Rich's own tables have no place for a note that spans a row."""
-    columns = list(columns)
-    while len(columns) > 3 and sum(min(one.least or one.width, one.width) + 1 for one in columns) - 1 > width:
-        columns.remove(min(reversed(columns), key=lambda one: one.need))
-    widths = [column.width for column in columns]
-    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= width else 1
-    for _ in range(sum(widths) + gap * (len(widths) - 1) - width):
-        spare = [size - (column.least or size) for column, size in zip(columns, widths, strict=True)]
-        if max(spare) > 0:
-            widths[spare.index(max(spare))] -= 1
-    for column, size in zip(columns, widths, strict=True):
-        column.cells.insert(0, Text(column.heading, "bold"))
-        for cell in column.cells:
-            cell.truncate(size, overflow="ellipsis")
-            cell.align("right" if column.is_figure else "left", size)
-    return [Text(" " * gap).join(cells) for cells in zip(*(column.cells for column in columns), strict=True)]
-
-
-def _fitted(blocks: list[list[Text]], height: int | None, wanted: int, what: str = "running") -> list[Text]:
-    """A heading and as many whole rows as fit. If one of the first `wanted` doesn't, the last line says so."""
-    lines = [line for block in blocks for line in block]
-    if height is None or len(lines) <= height:
-        return lines
-    is_short = sum(map(len, blocks[: wanted + 1])) > height
-    lines, shown = list(blocks[0]), 0
-    while shown + 1 < len(blocks) and len(lines) + len(blocks[shown + 1]) <= height - is_short:
-        shown += 1
-        lines += blocks[shown]
-    return lines + [Text(f"… and {wanted - shown} more {what}", "dim")] * is_short
+def _wrapped_note(text: str, width: int, style: str) -> list[Text]:
+    lines = textwrap.wrap(printable(text), max(width, 20), initial_indent="  └ ", subsequent_indent="    ")
+    return [Text(line, style) for line in lines]

@@ -4,12 +4,17 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
+from litellm_guards.core.report import RESCUES, Action, Cause, Part
+from litellm_guards.telemetry.record import Failure, Record
+
 BUDGETS = (500, 1000, 2000, 4000, 8000, 16000, 32000, 64000)
 MAX_SHARE_CUT = 0.05
 """The share of turns that a recommended budget may cut."""
 FEWEST_TURNS = 30
 """With fewer, a single long thought decides whether a budget cuts more than that share."""
 _MIN_ANSWER_TOKENS = 256  # the default of min_output_tokens, which `doctor` wants beside a budget
+_UNFINISHED = {"length", *Failure}
+_ROOM_LIMITS = (Cause.ANSWER_ROOM, Cause.OUTPUT_CAP, Cause.CLIENT_LIMIT, Cause.CONTEXT_WINDOW)
 
 
 def budget_within(room: int) -> int:
@@ -22,7 +27,11 @@ class Lengths(Counter[int]):
 
     def percentile(self, percent: int) -> int:
         left = math.ceil(self.total() * percent / 100)
-        return next(length for length in sorted(self) if (left := left - self[length]) <= 0)
+        for length in sorted(self):
+            left -= self[length]
+            if left <= 0:
+                return length
+        return 0
 
     def between(self, low: float, high: float = math.inf) -> int:
         return sum(turns for length, turns in self.items() if low <= length < high)
@@ -44,6 +53,8 @@ class Effect:
 
 @dataclass
 class Traffic:
+    """How long one model thought and wrote. `report` adds each of its turns, and asks what a budget would do."""
+
     thinking: Lengths = field(default_factory=Lengths)
     output: Lengths = field(default_factory=Lengths)
     window: int | None = None
@@ -55,25 +66,31 @@ class Traffic:
     """Thoughts that the output limit or the window ended. A higher budget would not have helped them."""
     cut_lengths: Lengths = field(default_factory=Lengths)
     """The other thoughts that were cut short. Each would have been longer, by an amount that nobody knows."""
+    cut_by_guard: int = 0
+    """How many of those the guard cut in enforce mode. Observe mode would have let them run."""
     _useful_thinking: Lengths = field(default_factory=Lengths)
     _useful_output: int = 0
 
-    def add(
-        self, thinking: int, output: int, window: int | None, *, was_cut_short: bool, looped: bool, at_limit: bool
-    ) -> None:
-        self.thinking[thinking] += 1
-        self.output[output] += 1
-        self.window = window or self.window
-        self.thoughts_cut_short += was_cut_short
-        if looped:
+    def add(self, turn: Record) -> None:
+        self.thinking[turn.thinking_tokens] += 1
+        self.output[turn.output_tokens] += 1
+        self.window = turn.window or self.window
+        was_cut_short = _was_cut_by_guard(turn) or _ended_in_thinking(turn)
+        if was_cut_short:
+            self.thoughts_cut_short += 1
+        if _looped(turn):
             self.loops += 1
             return
-        self._useful_thinking[thinking] += 1
-        self._useful_output += output
-        if was_cut_short and at_limit:
+        self._useful_thinking[turn.thinking_tokens] += 1
+        self._useful_output += turn.output_tokens
+        if not was_cut_short:
+            return
+        if _ran_out_of_room(turn):
             self.out_of_room += 1
-        elif was_cut_short:
-            self.cut_lengths[thinking] += 1
+            return
+        self.cut_lengths[turn.thinking_tokens] += 1
+        if _was_cut_by_guard(turn):
+            self.cut_by_guard += 1
 
     @property
     def useful_turns(self) -> int:
@@ -94,7 +111,41 @@ class Traffic:
         if self.useful_turns < FEWEST_TURNS or not self._useful_thinking.between(1):
             return None
         budgets = [budget for budget in BUDGETS if budget + _MIN_ANSWER_TOKENS <= (self.window or math.inf)]
-        effects = [self.effect(budget) for budget in budgets or [budget_within(self.window or 0)]]
-        certain = (effect.budget for effect in effects if effect.turns_cut + effect.turns_unknown <= MAX_SHARE_CUT)
-        possible = (effect.budget for effect in effects if effect.turns_cut <= MAX_SHARE_CUT)
-        return next(certain, None) or next(possible, effects[-1].budget)
+        if not budgets:
+            return budget_within(self.window or 0)
+        effects = [self.effect(budget) for budget in budgets]
+        for effect in effects:
+            if effect.turns_cut + effect.turns_unknown <= MAX_SHARE_CUT:
+                return effect.budget
+        for effect in effects:
+            if effect.turns_cut <= MAX_SHARE_CUT:
+                return effect.budget
+        return budgets[-1]
+
+
+def _had_earlier_cut(turn: Record) -> bool:
+    """Whether its thinking was cut and carried on, and it then needed a rescue too."""
+    return turn.earlier_cause is not None and turn.earlier_cause not in RESCUES
+
+
+def _was_cut_by_guard(turn: Record) -> bool:
+    if turn.observed:
+        return False
+    if _had_earlier_cut(turn):
+        return True
+    if turn.cause in RESCUES or turn.action == Action.PASSED:
+        return False
+    return turn.cut_in == Part.THOUGHT or turn.action == Action.ANSWERED
+
+
+def _ended_in_thinking(turn: Record) -> bool:
+    return turn.finish_reason in _UNFINISHED and turn.thinking_tokens >= turn.output_tokens
+
+
+def _looped(turn: Record) -> bool:
+    return turn.earlier_cause == Cause.LOOP or (turn.cause == Cause.LOOP and turn.cut_in == Part.THOUGHT)
+
+
+def _ran_out_of_room(turn: Record) -> bool:
+    cause = turn.earlier_cause if _had_earlier_cut(turn) else turn.cause
+    return cause in _ROOM_LIMITS and not turn.observed

@@ -5,26 +5,17 @@ from typing import Annotated
 import typer
 
 from litellm_guards.cli.output import AsJson, exit_on_input_error, show, show_json, show_table
-from litellm_guards.cli.running_proxy import (
-    DEFAULT_URL,
-    MASTER_KEY_VARIABLE,
-    located,
-    refresh_windows,
-    wait_for_a_starting_run,
-)
+from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE, RunningProxy, Url
 
 
 def window(
-    url: Annotated[
-        str | None, typer.Option(help="The proxy's address.", show_default=f"that of `run`, or {DEFAULT_URL}")
-    ] = None,
+    url: Url = None,
     key: Annotated[str, typer.Option(envvar=MASTER_KEY_VARIABLE, help="An admin's key.", show_default=False)] = "",
     as_json: AsJson = False,
 ) -> None:
     """Make a running proxy read its servers' context windows now. Exits 1 if one could not be read."""
     with exit_on_input_error(as_json):
-        wait_for_a_starting_run(url)
-        rows = refresh_windows(*located(url, key))
+        rows = RunningProxy.find(url, key).refresh_windows()
     if as_json:
         show_json({"windows": [row.model_dump(exclude_unset=True) for row in rows]})
     else:

@@ -19,6 +19,8 @@ class Window:
     listed: int | None = None
     """What the server says of itself. That is `live`, unless a refusal has named a lower window."""
     read_at: float | None = None
+    widest: int = 0
+    """The largest that `live` has been."""
 
     @property
     def tokens(self) -> int | None:
@@ -28,6 +30,13 @@ class Window:
     @property
     def source(self) -> Literal["live", "configured", "unknown"]:
         return "live" if self.live else "configured" if self.configured else "unknown"
+
+    def shrunk_from(self, tokens: int | None) -> int | None:
+        """The window that the server once had, if it is narrower now and a request got only `tokens` of it."""
+        widest = self.clamp(self.widest)
+        if tokens and self.tokens and max(tokens, self.tokens) < widest:
+            return widest
+        return None
 
     def clamp(self, tokens: int) -> int:
         return min(tokens, self.cap or tokens)
@@ -52,6 +61,9 @@ class Window:
         self.listed = None
 
     def _change(self, live: int) -> Heal | None:
-        old, was_configured, self.live = self.tokens, self.live is None, live
+        old = self.tokens
+        was_configured = self.live is None
+        self.live = live
+        self.widest = max(self.widest, live)
         new = self.clamp(live)
         return None if old in (None, new) else Heal(old, new, was_configured)

@@ -1,11 +1,13 @@
 """All that one worker knows of one deployment."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 from litellm_guards.core.window import Heal
 from litellm_guards.deployments.mends import KnownMends
 from litellm_guards.deployments.watcher import Watcher
 from litellm_guards.prepare.memory import PromptMemory
+from litellm_guards.servers import BY_PREFIX
 from litellm_guards.servers.server import Server
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry import Telemetry
@@ -39,6 +41,17 @@ class Deployment:
         """Whether its server ends a thought in place. None until a turn has shown it."""
         self._identity: object = None
         self._on_probe = on_probe
+
+    @cached_property
+    def address(self) -> str | None:
+        """Its `api_base` as it may be shown: without a user, a password or a query, which may hold a key."""
+        url = self.server.api_base
+        if not url.host:
+            return None
+        address = str(url.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
+        if self.server.prefix in BY_PREFIX:  # its `api_base` is written without the /v1 that we add
+            return address.removesuffix("/v1")
+        return address
 
     def correct_window(self, refused_above: int) -> None:
         if heal := self.watcher.window.correct(refused_above):

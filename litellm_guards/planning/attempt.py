@@ -5,20 +5,23 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 import orjson
 
 from litellm_guards.core import Json
 from litellm_guards.core.report import Outcome, Phase
+from litellm_guards.core.request import whole_number
 from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.generate.reader import Reader
 from litellm_guards.planning.conversation import Conversation, Miss
 from litellm_guards.planning.plan import Plan
+from litellm_guards.planning.progress import Progress
 from litellm_guards.planning.set_limits import SetLimits, limits_in_force
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry.cache_log import cache_missed
 from litellm_guards.telemetry.log import logger
-from litellm_guards.telemetry.record import Api, Failure, Origin, Record
+from litellm_guards.telemetry.record import Api, Failure, Origin, Record, ServerError, cut_fields
 from litellm_guards.turn import Turn
 
 _HEAD_START_SECONDS = 0.002  # for the request, so that the reading's work is done while the server does its own
@@ -49,6 +52,10 @@ class Attempt:
         self.turn: Turn | None = None
         self.reader: Reader | None = None
         """Of the turn's first generation, whose prompt is the client's."""
+        self.progress: Progress | None = None
+        """How much of the prompt the server has read, where it tells."""
+        self.error: ServerError | None = None
+        """The server's latest. The turn may outlive it, if a rescue works."""
         self.is_server_down = False
         self.stood_down = False
         """Whether the guard failed before sending, and has said so. No limit is in force, so none is claimed."""
@@ -125,6 +132,7 @@ class Attempt:
     def begin(self) -> None:
         """OpenAI's SDK may send the request again by itself, and each send has a record of its own."""
         self.plan, self.turn, self.reader, self._miss, self._id = None, None, None, None, ""
+        self.progress = self.error = None
         self.stood_down = self.is_server_down = self.has_ended = False
 
     def adopt(self, plan: Plan) -> None:
@@ -132,7 +140,7 @@ class Attempt:
         is_first, self.plan = self.plan is None, plan
         if is_first:
             self._id = secrets.token_hex(8)
-            self.deployment.telemetry.attempt_began(self._id, self._record)
+            self.deployment.telemetry.attempt_began(self._id, self.origin.owner, self._record)
 
     def end(self, finish_reason: str, estimated_prompt: int | None = None) -> None:
         """Build the record, once. A fault in what reads it never fails a turn."""
@@ -149,7 +157,7 @@ class Attempt:
         record = self._record(str(finish_reason), estimated_prompt)
         is_fresh = not (self._reading and self._reading.done()) or self._reading.result()
         try:
-            self.deployment.telemetry.attempt_ended(record)
+            self.deployment.telemetry.attempt_ended(self._id, self.origin.owner, record)
             self._on_end(record)
             if self._miss:
                 cache_missed(record, self.deployment.watcher.backend.cache_cure, has_moved=self._miss.has_moved)
@@ -171,39 +179,76 @@ class Attempt:
 
     def _record(self, finish_reason: str | None = None, estimated_prompt: int | None = None) -> Record:
         """With no finish reason, it is the record so far."""
-        plan, deployment, turn = self.plan, self.deployment, self.turn
-        outcome, usage = turn.outcome if turn else Outcome(), self.reader.usage if self.reader else None
-        overflow = plan.overflow if plan else None
-        lifted_from = plan.lifted_from if plan and not overflow else None
-        # Enforce mode would have run another turn than the one that was observed, or none.
-        is_other_turn = self.observes and (overflow is not None or lifted_from is not None)
+        outcome = self.turn.outcome if self.turn else Outcome()
+        fields = self._origin_fields() | self._plan_fields() | self._prompt_fields(estimated_prompt)
+        fields |= self._progress_fields(has_ended=finish_reason is not None)
+
+        # Enforce mode would have refused this request or lifted its limit, so the observed cuts would not have been.
+        is_other_turn = self.observes and self.plan and (self.plan.overflow or self.plan.lifted_from is not None)
+        if not is_other_turn:
+            fields |= cut_fields([report for report in (outcome.earlier, outcome.report) if report])
+
         return Record(
-            model=deployment.name,
-            api=self.api,
+            time=datetime.now(UTC),
+            api=self.api.value,
             mode=self.settings.mode,
             budget=self.budget,
-            window=overflow.window if overflow else plan.window if plan else deployment.watcher.window.tokens,
-            limit=plan.limit if plan and not overflow else None,
-            lifted_from=lifted_from,
-            repaired_messages=plan.repaired_messages if plan else 0,
-            mends=plan.mends if plan else (),
-            overflow=overflow,
-            report=None if is_other_turn else outcome.report,
-            earlier=None if is_other_turn else outcome.earlier,
-            prompt_tokens=(usage and usage.prompt)
-            or estimated_prompt
-            or (plan.bounds.counted_prompt if plan else None),
+            window_shrunk_from=self.deployment.watcher.window.shrunk_from(fields["window"]),
             thinking_tokens=outcome.thinking_tokens,
             output_tokens=outcome.output_tokens,
-            seconds=time.monotonic() - self.started,
             finish_reason=finish_reason,
-            deployment=deployment.id,
-            origin=self.origin,
-            attempt_id=self._id,
-            phase=Phase.ENDED if finish_reason else turn.phase if turn else Phase.WAITING,
-            first_token_seconds=turn.first_token_at - self.origin.arrived if turn and turn.first_token_at else None,
-            cached_tokens=usage.cached if usage else None,
-            cache_miss=self._miss.cause if self._miss else None,
-            reread_tokens=self._miss.reread_tokens if self._miss else 0,
-            is_server_down=self.is_server_down,
+            server_down=self.is_server_down,
+            error=self.error if finish_reason == Failure.ERROR else None,
+            **fields,
         )
+
+    def _origin_fields(self) -> Json:
+        return {
+            "model": self.deployment.name,
+            "deployment": self.deployment.id,
+            "server": self.deployment.watcher.backend.name,
+            "address": self.deployment.address,
+            "call_id": self.origin.call_id,
+            "request_id": self.origin.request_id,
+            "team": self.origin.team,
+            "key_alias": self.origin.key_alias,
+        }
+
+    def _plan_fields(self) -> Json:
+        plan = self.plan
+        if plan is None:
+            return {"window": self.deployment.watcher.window.tokens}
+        changes = {"mends": plan.mends, "repaired_messages": plan.repaired_messages}
+        if plan.overflow:
+            return changes | {"window": plan.overflow.window, "overflow_tokens": plan.overflow.needed}
+        return changes | {"window": plan.window, "limit": plan.limit, "lifted_from": plan.lifted_from}
+
+    def _prompt_fields(self, estimated_prompt: int | None) -> Json:
+        """The prompt's length comes from the best source that has one."""
+        usage = self.reader.usage if self.reader else None
+        tokens = estimated_prompt or (self.plan and self.plan.bounds.counted_prompt)
+        cached = None
+        if usage:
+            tokens = usage.prompt or tokens
+            cached = usage.cached
+        elif self.progress:
+            tokens = self.progress.total
+            cached = self.progress.cached
+        fields: Json = {"prompt_tokens": tokens, "cached_tokens": whole_number(cached)}
+        if self._miss:
+            fields |= {"cache_miss": self._miss.cause, "reread_tokens": self._miss.reread_tokens}
+        return fields
+
+    def _progress_fields(self, *, has_ended: bool) -> Json:
+        now = time.monotonic()
+        fields: Json = {
+            "seconds": round(now - self.started, 3),
+            "request_seconds": round(now - self.origin.arrived, 3),
+        }
+        if not has_ended:
+            fields["phase"] = self.turn.phase if self.turn else Phase.WAITING
+        if self.turn and self.turn.first_token_at:
+            fields["first_token_seconds"] = round(self.turn.first_token_at - self.origin.arrived, 3)
+        elif self.progress:
+            fields["prompt_progress"] = round(self.progress.read / self.progress.total, 3)
+        return fields

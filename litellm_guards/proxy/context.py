@@ -24,7 +24,7 @@ from litellm_guards.proxy.payload import LoggingPayload
 from litellm_guards.proxy.registry import Registered
 from litellm_guards.settings import SettingError, read_headers
 from litellm_guards.telemetry import Telemetry, log
-from litellm_guards.telemetry.record import Api, Failure, Origin, Record
+from litellm_guards.telemetry.record import Api, Origin, Record
 from litellm_guards.wire.waiting import Waiting
 
 APIS = {
@@ -162,10 +162,10 @@ class RequestContext:
 
     def _attempt_ended(self, telemetry: Telemetry, record: Record) -> None:
         self._unsettled = telemetry, record
-        may_be_retried = record.finish_reason in (Failure.ERROR, Failure.TIMEOUT, Failure.REFUSED)
+        may_be_retried = record.has_failed
         if not (may_be_retried and self.connection and self.connection.is_open):
             self._settle()
-        if record.report and not record.observed:
+        if record.cuts and not record.observed:
             self.cache.forbid_storing()
         self.payload.show(record)
 

@@ -7,9 +7,9 @@ know. Langfuse and OpenTelemetry are given the payload's `metadata` whole.
 from litellm_guards.core import Json
 from litellm_guards.proxy.caller import own_metadata
 from litellm_guards.telemetry.record import Record
-from litellm_guards.telemetry.turn_log import outcome
 
 _SECTION = "spend_logs_metadata"
+_SHOWN = ("mode", "cause", "action", "cut_in", "earlier_cause", "earlier_action", "mends")
 
 
 class LoggingPayload:
@@ -19,10 +19,11 @@ class LoggingPayload:
         self._was_shown = False
 
     def show(self, record: Record) -> None:
-        if record.report or record.mends:
+        if record.cuts or record.mends:
             self._was_shown = True
+            fields = record.as_json()
             for metadata in self._copies():
-                metadata[_SECTION] = _others(metadata) | {"guards": {"mode": record.mode, **outcome(record)}}
+                metadata[_SECTION] = _others(metadata) | {"guards": {name: fields[name] for name in _SHOWN}}
 
     def clear(self, call: Json) -> None:
         """A retry or a fallback starts with the metadata of the attempt before it, or with a copy of that."""

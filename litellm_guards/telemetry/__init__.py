@@ -12,6 +12,8 @@ from litellm_guards.telemetry.turn_log import TurnLog
 
 
 class Telemetry:
+    """Passes each event on to the log, the metrics, the turn log and the recent turns. A worker has one."""
+
     def __init__(self, metrics: Metrics, turn_log: Path | None = None) -> None:
         self.recent = RecentTurns()
         self.metrics = metrics
@@ -25,12 +27,12 @@ class Telemetry:
     def probe_failed(self, model: str) -> None:
         self.metrics.probe_failed(model)
 
-    def attempt_began(self, attempt_id: str, so_far: Callable[[], Record]) -> None:
-        """`attempt_ended` follows, with the same id."""
-        self.recent.began(attempt_id, so_far)
+    def attempt_began(self, attempt_id: str, owner: str | None, so_far: Callable[[], Record]) -> None:
+        """`attempt_ended` follows, with the same id. `owner` tells whose key may see the attempt."""
+        self.recent.began(attempt_id, owner, so_far)
 
-    def attempt_ended(self, record: Record) -> None:
-        self.recent.ended(record)
+    def attempt_ended(self, attempt_id: str, owner: str | None, record: Record) -> None:
+        self.recent.ended(attempt_id, owner, record)
         log.attempt_ended(record)
         self.metrics.attempt_ended(record)
         if self._turn_log:

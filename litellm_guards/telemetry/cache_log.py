@@ -5,7 +5,7 @@ from cachetools import TTLCache
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.record import CacheMiss, Record
 
-_CLIENTS_FAULTS = {
+_CLIENTS_FAULTS: dict[str | None, str] = {
     CacheMiss.TOOLS: "The client's tools changed. Keep them the same for a whole conversation",
     CacheMiss.SYSTEM: (
         "The system prompt or the thinking options changed. Keep them the same for a whole conversation, "
@@ -19,9 +19,12 @@ _said: TTLCache[tuple[str, str], bool] = TTLCache(1024, ttl=600)
 
 def cache_missed(record: Record, servers_cure: str, *, has_moved: bool) -> None:
     """A client with such a habit misses on every turn, so a model has each line once in ten minutes."""
-    assert record.cache_miss is not None
-    lost = _MOVED if has_moved else f"The prompt only grew, so the server lost it. {servers_cure}"
-    why = _CLIENTS_FAULTS.get(record.cache_miss, lost)
+    if record.cache_miss in _CLIENTS_FAULTS:
+        why = _CLIENTS_FAULTS[record.cache_miss]
+    elif has_moved:
+        why = _MOVED
+    else:
+        why = f"The prompt only grew, so the server lost it. {servers_cure}"
     if (record.model, why) not in _said:
         _said[record.model, why] = True
         figures = f"{record.reread_tokens} of {record.prompt_tokens} prompt tokens"

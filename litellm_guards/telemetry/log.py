@@ -4,10 +4,10 @@ import logging
 import shlex
 from contextvars import ContextVar
 
-from litellm_guards.core.report import Action
+from litellm_guards.core.report import RESCUES, Action
 from litellm_guards.core.window import Heal, Window
 from litellm_guards.settings import HEADER_SETTINGS, Settings
-from litellm_guards.telemetry.record import REPEATED_RESULT, Failure, Record
+from litellm_guards.telemetry.record import REPEATED_RESULT, Failure, Intervention, Record
 from litellm_guards.text import printable
 
 # A child of the proxy's logger shares its handler and its format. Its own level shows it at LiteLLM's default one.
@@ -20,14 +20,15 @@ _OF_NO_TURN = {"call_id": None}  # a request may set off a probe, but what the p
 
 
 def _add_call_id(line: logging.LogRecord) -> bool:
-    if found := getattr(line, "call_id", call_id.get()):  # a client may have chosen it
-        line.msg, line.args = f"{line.getMessage()} call_id={shlex.quote(printable(str(found)))}", ()
+    found = getattr(line, "call_id", call_id.get())
+    if found:
+        quoted = shlex.quote(printable(str(found)))  # a client may have chosen it
+        line.msg = f"{line.getMessage()} call_id={quoted}"
+        line.args = ()
     return True
 
 
 logger.addFilter(_add_call_id)
-
-_RESCUE_VERBS = {Action.ANSWERED: ("rescued", "rescue"), Action.PASSED: ("gave up on", "give up on")}
 
 
 def guarding(model: str, server: str, window: Window, settings: Settings, failure: str | None) -> None:
@@ -43,43 +44,65 @@ def left_out(model: str, reason: str) -> None:
 
 
 def healed(model: str, heal: Heal) -> None:
-    hint = (
-        "; the server overrides max_input_tokens, and context_cap is how to hold it lower"
-        if heal.was_configured
-        else ""
-    )
+    hint = ""
+    if heal.was_configured:
+        hint = "; the server overrides max_input_tokens, and context_cap is how to hold it lower"
     logger.warning("llama window: %d -> %d (%s)%s", heal.old, heal.new, printable(model), hint, extra=_OF_NO_TURN)
 
 
 def about(record: Record, text: str, level: int = logging.WARNING) -> None:
-    logger.log(level, "guards: %s (%s)", text, printable(record.model), extra={"call_id": record.origin.call_id})
+    logger.log(level, "guards: %s (%s)", text, printable(record.model), extra={"call_id": record.call_id})
 
 
 def attempt_ended(record: Record) -> None:
-    def say(done: str, would: str, rest: str) -> None:
-        about(record, f"{f'would {would}' if record.observed else done} {rest}")
+    _log_changes_to_request(record)
+    for cut in record.cuts:
+        _log_cut(record, cut)
+    _log_failure(record)
 
+
+def _deed(record: Record, did: str, would_do: str, rest: str) -> None:
+    verb = f"would {would_do}" if record.observed else did
+    about(record, f"{verb} {rest}")
+
+
+def _log_changes_to_request(record: Record) -> None:
     if record.repaired_messages:
-        say("repaired", "repair", f"{record.repaired_messages} message(s) that a cut turn left in the history")
+        what = f"{record.repaired_messages} message(s) that a cut turn left in the history"
+        _deed(record, "repaired", "repair", what)
     if record.lifted_from is not None:
         why = f"the client's window is stale, and the live one is {record.window}"
-        say("lifted", "lift", f"a starved limit, {record.lifted_from} -> {record.limit or 'none'}: {why}")
-    if record.overflow:
-        say("refused", "refuse", f"an overflow: {record.overflow.needed} tokens > {record.overflow.window}")
+        _deed(record, "lifted", "lift", f"a starved limit, {record.lifted_from} -> {record.limit or 'none'}: {why}")
+    if record.overflow_tokens:
+        _deed(record, "refused", "refuse", f"an overflow: {record.overflow_tokens} tokens > {record.window}")
     if REPEATED_RESULT in record.mends:
-        say("told", "tell", "the model that a call keeps having the same result")
-    for report in filter(None, (record.earlier, record.report)):
-        cut = report.cut
-        figures = "" if cut.limit is None else f" limit={cut.limit} used={cut.used}"
-        verbs = _RESCUE_VERBS.get(report.action, ("retried", "retry")) if cut.cause.is_rescue else ("cut", "cut")
-        say(*verbs, f"a turn in its {cut.part}: cause={cut.cause} action={report.action}{figures}")
-    progress = f"seconds={record.seconds:.1f} output_tokens={record.output_tokens}"
-    if record.is_server_down:
-        about(record, f"the server is down: it could not be reached, or was still loading; {progress}")
+        _deed(record, "told", "tell", "the model that a call keeps having the same result")
+
+
+def _log_cut(record: Record, cut: Intervention) -> None:
+    what = f"a turn in its {cut.cut_in}: cause={cut.cause} action={cut.action}"
+    if cut.limit is not None:
+        what += f" limit={cut.limit} used={cut.used}"
+    if cut.cause not in RESCUES:
+        _deed(record, "cut", "cut", what)
+    elif cut.action == Action.ANSWERED:
+        _deed(record, "rescued", "rescue", what)
+    elif cut.action == Action.PASSED:
+        _deed(record, "gave up on", "give up on", what)
+    else:
+        _deed(record, "retried", "retry", what)
+
+
+def _log_failure(record: Record) -> None:
+    figures = f"seconds={record.seconds:.1f} output_tokens={record.output_tokens}"
+    if record.error and record.error.status:
+        figures += f" status={record.error.status}"
+    if record.server_down:
+        about(record, f"the server is down: it could not be reached, or was still loading; {figures}")
     elif record.finish_reason in (Failure.ERROR, Failure.TIMEOUT):
-        about(record, f"an attempt failed: finish_reason={record.finish_reason} {progress}")
+        about(record, f"an attempt failed: finish_reason={record.finish_reason} {figures}")
     elif record.finish_reason == Failure.DISCONNECTED:
-        about(record, f"the client left before its turn ended: {progress}", logging.INFO)
+        about(record, f"the client left before its turn ended: {figures}", logging.INFO)
 
 
 def mend_learned(model: str, mend: str, *, observed: bool) -> None:

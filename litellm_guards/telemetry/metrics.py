@@ -39,22 +39,26 @@ class Ending(StrEnum):
 
     @classmethod
     def of(cls, record: Record) -> "Ending":
-        report = record.report
-        if record.overflow:
+        if record.overflow_tokens:
             return cls.OVERFLOW
-        if not (report and record.observed):  # an observed turn would have ended as its report says
-            if record.finish_reason == Failure.DISCONNECTED:
-                return cls.DISCONNECTED
-            if record.finish_reason in tuple(Failure):
-                return cls.FAILED
-        if report is None:
+        # An observed turn with a cut would have ended at that cut, whatever became of it later.
+        would_have_ended = record.observed and bool(record.cuts)
+        if record.finish_reason == Failure.DISCONNECTED and not would_have_ended:
+            return cls.DISCONNECTED
+        if record.has_failed and not would_have_ended:
+            return cls.FAILED
+        if not record.cuts:
             return cls.HEALTHY
-        if report.action is Action.STOPPED:
-            return cls.CLIENT_LIMIT if report.cut.cause is Cause.CLIENT_LIMIT else cls.STOPPED
-        return cls.SAVED if report.action is Action.ANSWERED else cls.PASSED
+        if record.action == Action.ANSWERED:
+            return cls.SAVED
+        if record.action == Action.PASSED:
+            return cls.PASSED
+        return cls.CLIENT_LIMIT if record.cause == Cause.CLIENT_LIMIT else cls.STOPPED
 
 
 class Metrics:
+    """The guard's series. `Telemetry` counts in them, and `Monitor` keeps the gauges true between turns."""
+
     def __init__(self, registry: CollectorRegistry = REGISTRY) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"litellm_guards_{name}", meaning, ("model", *labels), registry=registry)
@@ -160,20 +164,21 @@ class Metrics:
 
     def attempt_ended(self, record: Record) -> None:
         model = self._start(record.model)
-        if record.overflow:
+        if record.overflow_tokens:
             self._refusals.labels(model, record.mode).inc()
-        if record.is_server_down:
+        if record.server_down:
             self._server_down.labels(model).inc()
         for mend in record.mends:
             self._mends.labels(model, mend, record.mode).inc()
-        for report in filter(None, (record.earlier, record.report)):
-            self._cuts.labels(model, report.cut.cause, report.action, record.mode).inc()
-        if record.cached_tokens is not None and 0 <= record.cached_tokens <= (prompt := record.prompt_tokens or 0):
+        for cut in record.cuts:
+            self._cuts.labels(model, cut.cause, cut.action, record.mode).inc()
+        prompt = record.prompt_tokens or 0
+        if record.cached_tokens is not None and 0 <= record.cached_tokens <= prompt:
             self._cached.labels(model).inc(record.cached_tokens)
             self._uncached.labels(model).inc(prompt - record.cached_tokens)
         if record.cache_miss:
             self._cache_misses.labels(model, record.cache_miss).inc()
-            self._reread.labels(model, record.cache_miss).inc(record.reread_tokens)
+            self._reread.labels(model, record.cache_miss).inc(record.reread_tokens or 0)
 
     def _start(self, model: str) -> str:
         """A new start time shows a restart even where a counter has passed its old value by the next scrape."""

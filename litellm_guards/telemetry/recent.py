@@ -1,58 +1,40 @@
 """The turns that are running and the last that ended, for `GET /guards/turns`. None holds prompt or reply text."""
 
 import asyncio
-import hashlib
-import inspect
 import json
-import os
 import sqlite3
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
-from datetime import UTC, datetime
 from pathlib import Path
 
-from litellm_guards.core import Json
-from litellm_guards.core.report import Report
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Record
 from litellm_guards.telemetry.shared_turns import BEAT_SECONDS, KEPT, Entry, SharedTurns
-from litellm_guards.telemetry.turn_log import line
 
 _LONGEST_TEXT = 256  # users choose a call id and a key's alias
 
 SoFar = Callable[[], Record]
 
 
-def row(record: Record) -> Json:
-    """The turn log's line, and what it takes to explain the turn."""
-    fields = line(record, datetime.now(UTC)) | {
-        "phase": record.phase,
-        "request_id": hashlib.sha256(f"{os.getpid()} {record.origin.arrived}".encode()).hexdigest()[:16],
-        "request_seconds": round(time.monotonic() - record.origin.arrived, 3),
-        "cuts": [_cut(report) for report in (record.earlier, record.report) if report],
-        "overflow_tokens": record.overflow and record.overflow.needed,
-        "lifted_from": record.lifted_from,
-        "repaired_messages": record.repaired_messages,
-        "server_down": record.is_server_down,
-    }
-    return {name: value[:_LONGEST_TEXT] if isinstance(value, str) else value for name, value in fields.items()}
+def _entry(owner: str | None, record: Record) -> Entry:
+    fields = record.as_json()
+    for name, value in fields.items():
+        if isinstance(value, str):
+            fields[name] = value[:_LONGEST_TEXT]
+    return owner, json.dumps(fields, separators=(",", ":"))
 
 
-def _cut(report: Report) -> Json:
-    cut = report.cut
-    return {"cause": cut.cause, "action": report.action, "cut_in": cut.part, "limit": cut.limit, "used": cut.used}
-
-
-def _entry(record: Record) -> Entry:
-    return record.origin.owner, json.dumps(row(record), separators=(",", ":"))
+def _visible_to(owner: str | None, entries: list[Entry]) -> list[str]:
+    return [text for whose, text in entries if owner is None or whose == owner]
 
 
 class RecentTurns:
+    """Remembers attempts with the key that owns each. `Telemetry` tells it of them, and the route lists them."""
+
     def __init__(self) -> None:
-        self._running: dict[str, Callable[[], SoFar | None]] = {}
+        self._running: dict[str, tuple[str | None, weakref.WeakMethod[SoFar]]] = {}
         self._ended: deque[Entry] = deque(maxlen=KEPT)
         """With several workers, only those that the others have yet to be told of."""
         self._shared: SharedTurns | None = None
@@ -63,29 +45,40 @@ class RecentTurns:
         """With the other workers that are given this folder."""
         self._shared = SharedTurns(folder)
 
-    def began(self, attempt_id: str, so_far: SoFar) -> None:
-        if inspect.ismethod(so_far):  # an attempt whose reply LiteLLM drops unread never ends, and must not be kept
-            self._running[attempt_id] = weakref.WeakMethod(so_far, lambda _: self._running.pop(attempt_id, None))
-        else:
-            self._running[attempt_id] = lambda: so_far
+    def began(self, attempt_id: str, owner: str | None, so_far: SoFar) -> None:
+        """`so_far` is a method of the attempt."""
+        # The reference is weak, because an attempt whose reply LiteLLM drops unread never ends.
+        reference = weakref.WeakMethod(so_far, lambda _: self._running.pop(attempt_id, None))
+        self._running[attempt_id] = (owner, reference)
         self._keep_others_told()
 
-    def ended(self, record: Record) -> None:
-        self._running.pop(record.attempt_id, None)
-        self._ended.append(_entry(record))
+    def ended(self, attempt_id: str, owner: str | None, record: Record) -> None:
+        self._running.pop(attempt_id, None)
+        self._ended.append(_entry(owner, record))
         self._keep_others_told()
 
     async def listing(self, owner: str | None = None, most_ended: int = KEPT) -> list[str]:
         """As JSON: the ended turns, oldest first, and then the running ones. With no owner, everyone's."""
-        both = await self._exchange(self._shared) if self._shared else (self._running_now(), list(self._ended))
-        running, ended = ([text for whose, text in entries if owner in (None, whose)] for entries in both)
-        return ended[max(len(ended) - most_ended, 0) :] + running
+        if self._shared:
+            running, ended = await self._exchange(self._shared)
+        else:
+            running = self._running_now()
+            ended = list(self._ended)
+        latest = deque(_visible_to(owner, ended), maxlen=min(most_ended, KEPT))
+        return [*latest, *_visible_to(owner, running)]
 
     def _running_now(self) -> list[Entry]:
-        return [_entry(so_far()) for reference in self._running.copy().values() if (so_far := reference())]
+        entries = []
+        for owner, reference in self._running.copy().values():
+            so_far = reference()
+            if so_far is not None:
+                entries.append(_entry(owner, so_far()))
+        return entries
 
     async def _exchange(self, shared: SharedTurns, *, listens: bool = True) -> tuple[list[Entry], list[Entry]]:
-        running, ended = self._running_now(), list(self._ended)
+        """Swap news with the other workers. If that fails, keep ours for the next try and give what we know."""
+        running = self._running_now()
+        ended = list(self._ended)
         self._ended.clear()
         try:
             both = await shared.exchange(running, ended, listens=listens)

@@ -6,14 +6,13 @@ import pytest
 
 from litellm_guards.cli import running_proxy, runs
 from litellm_guards.cli.logged_turns import logged_turns, summary
-from litellm_guards.core.report import Action, Cause, Cut, Part, Report
-from litellm_guards.telemetry.record import Api, Origin, Record
 from litellm_guards.telemetry.turn_log import TurnLog
 from rig.process import free_port
+from rig.records import cut, record
 
-HEALTHY = Record("qwen", Api.CHAT, "enforce", 8000, 65536, 32000, finish_reason="stop", output_tokens=9)
+HEALTHY = record(window=65536, limit=32000, output_tokens=9)
 FAILED = replace(HEALTHY, finish_reason="error", output_tokens=0)
-SAVED = replace(HEALTHY, report=Report(Cut(Cause.THINKING_BUDGET, 8000, 8000, Part.THOUGHT), Action.ANSWERED))
+SAVED = replace(HEALTHY, **cut("thinking_budget", "answered", limit=8000))
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def ended_run(tmp_path, monkeypatch):
         with runs.new_folder() as folder:
             for call_id, attempts in attempts_by_call_id.items():
                 for attempt in attempts:
-                    TurnLog(folder / runs.TURN_LOG).write(replace(attempt, origin=Origin(call_id)))
+                    TurnLog(folder / runs.TURN_LOG).write(replace(attempt, call_id=call_id))
         return folder / runs.TURN_LOG
 
     return ended_run
@@ -44,5 +43,5 @@ def test_with_no_proxy_why_explains_from_the_last_runs_log(ended_run, command):
     ended_run()
     for words in ("Turn second", "budget of 8,000 tokens", "No proxy is running", str(log)):
         assert words in command("why").stdout
-    assert "attempt 2 of 2" in command("why", "fir").stdout
+    assert len(command("why", "fir", "--json").data["attempts"]) == 2
     assert "can't reach a proxy" in command("why", "--url", running_proxy.DEFAULT_URL).stderr

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from litellm_guards.cli.turn_file import read_turns
+from litellm_guards.cli.log_totals import add_up
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import error
 from rig.fakes.script import Finish, in_turn, say
@@ -190,7 +190,7 @@ def test_memory_is_flat(tmp_path):
     for turns in (2000, 2000, 20000):
         (tmp_path / "log").write_text((line(100) + "\n") * turns)
         tracemalloc.start()
-        read_turns(tmp_path / "log")
+        add_up(tmp_path / "log")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 50_000

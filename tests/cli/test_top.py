@@ -8,40 +8,41 @@ import termios
 import threading
 from dataclasses import replace
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from aiohttp import web
 
 from litellm_guards.cli import runs
-from litellm_guards.cli.live_turns import LiveProxy, Model, Turn, http_client
+from litellm_guards.cli.running_proxy import Row, RunningProxy
 from litellm_guards.cli.top_screen import Screen
-from litellm_guards.core.report import Action, Cause, Cut, Part, Phase, Report
-from litellm_guards.telemetry.recent import row
-from litellm_guards.telemetry.record import Api, CacheMiss, Origin, Record
+from litellm_guards.core.report import Phase
+from litellm_guards.telemetry.record import CacheMiss
 from rig.fakes.engines import FakeLlama, replying
 from rig.process import free_port, wait_for
 from rig.proxy import MASTER_KEY, environment
+from rig.records import cut, record
 
 MODEL = {"model": "qwen", "deployment": "d", "server": "llama_cpp", "window": 65536, "source": "live"}
 MODEL |= {"healed_from": None, "error": None, "down": False}
-RUNNING = Record("qwen", Api.CHAT, "enforce", 8000, 65536, 32000, deployment="d", phase=Phase.THINKING)
+RUNNING = record(window=65536, limit=32000, deployment="d", finish_reason=None, phase=Phase.THINKING)
 RUNNING = replace(RUNNING, prompt_tokens=41200, cached_tokens=40000, thinking_tokens=1201, output_tokens=1201)
-RUNNING = replace(RUNNING, seconds=75, first_token_seconds=15, origin=Origin("0a1b2c3d-4e5f", key_alias="ci"))
+RUNNING = replace(RUNNING, seconds=75, first_token_seconds=15, call_id="0a1b2c3d-4e5f", key_alias="ci")
 
 
 def turn(**fields):
-    return Turn.model_validate(row(replace(RUNNING, **fields)) | {"request_seconds": 75})
+    return replace(RUNNING, **{"request_id": str(uuid4())} | fields)
 
 
 def drawn(turns, width=80, height=24, models=(MODEL,)):
-    lines = Screen("http://127.0.0.1:4000", turns, [Model(**model) for model in models]).lines(width, height)
+    lines = Screen("http://127.0.0.1:4000", turns, [Row(**model) for model in models]).lines(width, height)
     assert (len(lines), max(line.cell_len for line in lines) <= width) == (height, True)
     return [" ".join(line.plain.split()) for line in lines]
 
 
 def test_80_columns_hold_every_figure():
-    report = Report(Cut(Cause.THINKING_BUDGET, 8000, 8000, Part.THOUGHT), Action.ANSWERED)
-    lines = drawn([turn(phase=Phase.ENDED, report=report, cache_miss=CacheMiss.SYSTEM), turn(phase=Phase.ANSWERING)])
+    report = cut("thinking_budget", "answered", limit=8000)
+    lines = drawn([turn(phase=Phase.ENDED, **report, cache_miss=CacheMiss.SYSTEM), turn(phase=Phase.ANSWERING)])
     assert lines[:9] == [
         "litellm-guards http://127.0.0.1:4000 1 answering",
         "",
@@ -58,7 +59,7 @@ def test_80_columns_hold_every_figure():
 @pytest.mark.parametrize("size", [(80, 24), (200, 50), (50, 12), (20, 5), (1, 1)], ids=str)
 def test_it_fits_any_terminal_and_users_text_stays_text(size):
     name = "[red]\x1b[2J\n模型:smile:" * 20
-    turns = [turn(model=name, origin=Origin(name, key_alias=name))] * 100
+    turns = [turn(model=name, call_id=name, key_alias=name) for _ in range(100)]
     lines = drawn(turns, *size, models=[MODEL | {"model": name, "error": name}] * 30)
     assert all(line.isprintable() for line in lines)
     if size[1] >= 12:
@@ -82,8 +83,7 @@ def test_it_prints_once_with_no_terminal_and_says_that_a_server_is_down(command,
 
 def test_it_follows_a_real_proxy(proxy, serve, thinker):
     call_id = proxy.ask(serve(thinker)).headers["x-litellm-call-id"]
-    with http_client() as http:
-        listings = list(LiveProxy(http, proxy.url, MASTER_KEY).follow(most_ended=1, seconds=2))
+    listings = list(RunningProxy(proxy.url, MASTER_KEY).follow(most_ended=1, seconds=2))
     assert [[turn.call_id for turn in turns if not turn.is_running] for turns in listings] == [[call_id]] * 2
 
 
@@ -112,7 +112,7 @@ def test_it_waits_for_a_run_that_is_starting(command, own, tmp_path, monkeypatch
 @pytest.mark.parametrize("ending", [b"q", signal.SIGINT, signal.SIGTERM], ids=str)
 def test_in_a_terminal_it_outlasts_its_proxy_and_puts_the_terminal_back(own, ending):
     """A real proxy takes too long to start again."""
-    turns = replying({"turns": [row(RUNNING)]})
+    turns = replying({"turns": [RUNNING.as_json()]})
     proxy = own(FakeLlama())
     proxy.overrides = {"/guards/turns": turns, "/guards/windows": replying({"windows": [MODEL]})}
 

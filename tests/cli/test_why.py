@@ -5,18 +5,17 @@ from itertools import product
 import pytest
 
 from litellm_guards.cli import explanation
-from litellm_guards.cli.live_turns import Turn
-from litellm_guards.core.report import Action, Cause, Cut, Part, Phase, Report
+from litellm_guards.core.report import Action, Cause, Part, Phase
 from litellm_guards.settings import Settings
-from litellm_guards.telemetry.recent import row
-from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER, Api, CacheMiss, Failure, Record
+from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure
 from rig import ROOT
 from rig.dialogue import Dialogue, filler
 from rig.fakes.engines import FakeLlama
 from rig.fakes.host import error
+from rig.records import cut, record
 from rig.turns import request_body
 
-HEALTHY = Record("qwen", Api.CHAT, "enforce", 8000, 65536, 32000, finish_reason="stop", seconds=30)
+HEALTHY = record(window=65536, limit=32000, seconds=30, request_seconds=50)
 
 
 @pytest.fixture
@@ -29,8 +28,7 @@ def why(command, proxy):
 
 
 def said(**fields):
-    turn = Turn.model_validate(row(replace(HEALTHY, **fields)) | {"request_seconds": 50})
-    return " ".join(explanation.paragraphs(turn))
+    return " ".join(explanation.paragraphs(replace(HEALTHY, **fields)))
 
 
 def send(proxy, model, call_id, **extra):
@@ -78,7 +76,7 @@ def test_a_server_that_is_down_is_named_by_why_and_in_the_log(why, proxy, serve,
     proxy.ask(model)
     server.__exit__()
     send(proxy, model, "while-down")
-    assert "the server could not be reached" in why("while-down")
+    assert f"{server.api_base} could not be reached" in why("while-down")
     assert proxy.lines("the server is down", f"({model}) call_id=while-down")
 
 
@@ -101,7 +99,7 @@ def test_time_is_split_within_the_attempt_though_the_request_came_earlier():
 @pytest.mark.parametrize("cause", Cause)
 def test_each_cause_and_action_has_sentences_that_name_a_setting(cause):
     for action, part, mode in product(Action, Part, ("enforce", "observe")):
-        text = said(report=Report(Cut(cause, 5, 5, part), action), mode=mode)
+        text = said(**cut(cause, action, part, 5), mode=mode)
         assert set(re.findall(r"\w+", text)) & {*Settings.model_fields, "max_tokens"}
         assert not re.search("doesn't know|stepped in|None|[{}]", text)
         assert ("The guard would have" in text) == (mode == "observe")
@@ -112,7 +110,7 @@ def test_each_mend_failure_phase_and_cache_miss_has_its_sentence():
     assert len(documented) >= len(explanation.MENDS)
     for name in (*documented, REPEATED_RESULT, TOOL_ORDER, "of_a_later_release"):
         assert ("so it was changed" in said(mends=(name,))) == (name == "of_a_later_release")
-    assert set(explanation.ENDS) >= set(Failure)
+    assert not any("with the finish reason" in said(finish_reason=failure) for failure in Failure)
     assert set(explanation.PHASES) == set(Phase) - {Phase.ENDED}
     assert set(explanation.CACHE_MISSES) == set(CacheMiss)
 
@@ -121,14 +119,14 @@ def test_each_mend_failure_phase_and_cache_miss_has_its_sentence():
     ("fields", "words"),
     [
         ({"cache_miss": CacheMiss.SERVER, "reread_tokens": 3561}, "read 3,561 tokens of the prompt a second time"),
-        ({"finish_reason": "error", "is_server_down": True}, "could not be reached"),
+        ({"finish_reason": "error", "server_down": True}, "could not be reached"),
         ({"lifted_from": 1}, "only 1 token of output"),
         ({"lifted_from": 1, "mode": "observe"}, "The guard changed nothing"),
         ({"repaired_messages": 2}, "2 messages"),
         ({"mends": ("repeated_result",)}, "max_repeats"),
         ({"mends": ("of_a_later_release",)}, "(the mend of_a_later_release)"),
         (
-            {"phase": Phase.WAITING, "report": Report(Cut(Cause.EMPTY, None, None, Part.ANSWER), Action.PASSED)},
+            {"phase": Phase.WAITING, **cut("empty", "passed", "answer")},
             "trying",
         ),
         ({"phase": Phase.WAITING, "finish_reason": None}, "still waiting for the server"),

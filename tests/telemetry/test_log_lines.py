@@ -6,9 +6,9 @@ import pytest
 
 from litellm_guards.core.window import Heal
 from litellm_guards.telemetry import log
-from litellm_guards.telemetry.record import Api, Origin, Record
+from rig.records import record
 
-HEALTHY = Record("qwen", Api.CHAT, "enforce", 8000, finish_reason="stop", origin=Origin("abc-1"))
+HEALTHY = record(call_id="abc-1")
 
 
 def test_a_models_name_cannot_forge_a_line(caplog):
@@ -19,7 +19,7 @@ def test_a_models_name_cannot_forge_a_line(caplog):
 
 @pytest.mark.parametrize("call_id", ["a cause=loop", "100%s", "it's", "$(id)"])
 def test_a_call_id_stays_one_word(caplog, call_id):
-    log.attempt_ended(replace(HEALTHY, lifted_from=1, origin=Origin(call_id)))
+    log.attempt_ended(replace(HEALTHY, lifted_from=1, call_id=call_id))
     assert shlex.split(caplog.messages[0].split("(qwen)")[1]) == [f"call_id={call_id}"]
 
 
@@ -36,7 +36,7 @@ def test_a_line_about_the_server_has_no_call_id_though_a_request_set_it_off(capl
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
-        ({"finish_reason": "error", "is_server_down": True}, "the server is down"),
+        ({"finish_reason": "error", "server_down": True}, "the server is down"),
         ({"finish_reason": "error", "mode": "observe"}, "an attempt failed: finish_reason=error"),
         ({"finish_reason": "timeout"}, "an attempt failed: finish_reason=timeout"),
         ({"finish_reason": "disconnected"}, "the client left"),

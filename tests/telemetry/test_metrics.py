@@ -3,15 +3,13 @@ import re
 import pytest
 from prometheus_client import CollectorRegistry
 
-from litellm_guards.core.report import Action, Cause, Cut, Part, Report
 from litellm_guards.telemetry.metrics import Ending, Metrics
-from litellm_guards.telemetry.record import Api, Record
-from rig import ROOT
+from rig import ROOT, records
 
 
 def record(finish_reason="stop", cut=None, mode="enforce", **fields):
-    report = cut and Report(Cut(Cause(cut[0]), None, None, Part.THOUGHT), Action(cut[1]))
-    return Record("m", Api.CHAT, mode, 0, finish_reason=finish_reason, report=report, **fields)
+    fields |= records.cut(*cut) if cut else {}
+    return records.record(model="m", mode=mode, finish_reason=finish_reason, **fields)
 
 
 @pytest.mark.parametrize(

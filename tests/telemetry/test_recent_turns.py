@@ -9,17 +9,17 @@ import pytest
 from litellm_guards.core.report import Phase
 from litellm_guards.telemetry import recent, shared_turns
 from litellm_guards.telemetry.recent import RecentTurns
-from litellm_guards.telemetry.record import Api, Origin, Record
+from rig.records import record
 
 
-def ended(call_id, **origin):
-    return Record("qwen", Api.CHAT, "enforce", 0, attempt_id=str(call_id), origin=Origin(str(call_id), **origin))
+def ended(call_id, owner=None, **fields):
+    return str(call_id), owner, record(call_id=str(call_id), **fields)
 
 
 class Attempt:
-    def __init__(self, turns, call_id, **origin):
-        self.record = replace(ended(call_id, **origin), phase=Phase.WAITING)
-        turns.began(self.record.attempt_id, self.so_far)
+    def __init__(self, turns, call_id, owner=None, **fields):
+        self.record = record(call_id=str(call_id), phase=Phase.WAITING, **fields)
+        turns.began(str(call_id), owner, self.so_far)
 
     def so_far(self):
         return self.record
@@ -52,7 +52,7 @@ async def test_memory_is_bounded_however_many_turns_end_and_however_long_their_n
     tracemalloc.start()
     for number in range(3000):
         attempt = Attempt(turns, number, key_alias=f"{number}" * 5000)
-        turns.ended(replace(attempt.record, phase=Phase.ENDED))
+        turns.ended(str(number), None, replace(attempt.record, phase=Phase.ENDED))
         sizes += [tracemalloc.get_traced_memory()[0]] * (number in (1500, 2999))
     tracemalloc.stop()
     assert sizes[1] < 1.05 * sizes[0] < 2_000_000
@@ -70,12 +70,12 @@ async def test_an_attempt_that_was_dropped_before_its_end_is_not_kept():
 async def test_a_worker_tells_the_others_unasked_and_each_key_sees_its_own(folder):
     one, other = worker(folder), worker(folder)
     attempt = Attempt(one, "a", owner="red")
-    other.ended(ended("b", owner="blue"))
+    other.ended(*ended("b", owner="blue"))
     await until_seen(other, [("b", "ended"), ("a", "waiting")])
     attempt.record = replace(attempt.record, phase=Phase.THINKING)
     await until_seen(other, [("b", "ended"), ("a", "thinking")])
     assert [await seen(other, owner) for owner in ("red", "blue", "")] == [[("a", "thinking")], [("b", "ended")], []]
-    one.ended(ended("a"))
+    one.ended(*ended("a"))
     await until_seen(other, [("b", "ended"), ("a", "ended")])
     await asyncio.wait_for(one._beat, 20)  # an idle worker does nothing
     assert folder.stat().st_mode & 0o777 == 0o700
@@ -86,7 +86,7 @@ async def test_the_shared_file_is_bounded_though_workers_come_and_go(folder):
     for first in range(1000, 7000, 600):
         turns = worker(folder)
         for number in range(first, first + 600):
-            turns.ended(ended(number))
+            turns.ended(*ended(number))
         await turns._beat
         sizes.append(sum(path.stat().st_size for path in folder.iterdir()))
     assert sizes[-1] < 1.05 * sizes[3] < 2_000_000
@@ -95,9 +95,9 @@ async def test_the_shared_file_is_bounded_though_workers_come_and_go(folder):
 
 async def test_a_dead_workers_running_turns_go_and_its_ended_ones_stay(folder, monkeypatch):
     dying, other = worker(folder), worker(folder)
-    dying.ended(ended("a"))
+    dying.ended(*ended("a"))
     attempt = Attempt(dying, "b")
-    await until_seen(other, [("a", "ended"), (attempt.record.attempt_id, "waiting")])
+    await until_seen(other, [("a", "ended"), (attempt.record.call_id, "waiting")])
     dying._beat.cancel()
     monkeypatch.setattr(shared_turns, "DEAD_AFTER_SECONDS", 0.05)
     await until_seen(other, [("a", "ended")])
@@ -105,18 +105,18 @@ async def test_a_dead_workers_running_turns_go_and_its_ended_ones_stay(folder, m
 
 async def test_sharing_outlives_a_cleaner_of_temporary_files(folder):
     one, other = worker(folder), worker(folder)
-    one.ended(ended("a"))
+    one.ended(*ended("a"))
     await one._beat
     await seen(other)
     shutil.rmtree(folder)
-    one.ended(ended("b"))
+    one.ended(*ended("b"))
     await until_seen(other, [("a", "ended"), ("b", "ended")])
 
 
 async def test_a_folder_that_others_can_read_is_not_used_and_no_turn_is_lost(folder, caplog):
     folder.mkdir()
     folder.chmod(0o755)
-    (turns := worker(folder)).ended(ended("a"))
+    (turns := worker(folder)).ended(*ended("a"))
     await turns._beat
     assert (await seen(turns), list(folder.iterdir())) == ([("a", "ended")], [])
     assert len([line for line in caplog.messages if "can't share their turns" in line]) == 1

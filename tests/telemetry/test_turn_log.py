@@ -1,11 +1,11 @@
 import json
 from pathlib import Path
 
-from litellm_guards.telemetry.record import Api, Record
 from litellm_guards.telemetry.turn_log import TurnLog
+from rig.records import record
 
 FIRST_FORMAT = Path(__file__).parents[1] / "cli/turns_v1.jsonl"
-RECORD = Record('a "name"\nERROR forged', Api.CHAT, "enforce", 8000, lifted_from=1)
+RECORD = record(model='a "name"\nERROR forged', lifted_from=1)
 
 
 def test_a_line_keeps_every_field_of_the_first_format_and_starts_after_a_torn_one(tmp_path):
