@@ -58,6 +58,7 @@ bench-tasks: $(VENV)/.installed
 bench-replay: $(VENV)/.installed
 	$(if $(RUNS),,$(error name a folder of recorded runs: make bench-replay RUNS=FOLDER))
 	$(BIN)/python -m benchmarks.replay "$(RUNS)" $(ARGS)
+	$(BIN)/python -m benchmarks.whole_runs "$(RUNS)"
 
 bench-session: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.session $(ARGS)

@@ -1,6 +1,6 @@
 """What is remembered of a request's conversation: its replica, its order of tools and its last prompt.
 
-That is digests and counts, and never text.
+That is digests and counts, and never a message's text. The tools themselves are in `kept_tools`.
 """
 
 import struct
@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from litellm_guards.core import Json
+from litellm_guards.deployments import kept_tools
 from litellm_guards.deployments.shared_table import shared_table
 from litellm_guards.generate.usage import Usage
 from litellm_guards.prepare.fingerprint import DIGEST_BYTES, Fingerprint, digest_of, tool_name, tools_digest, tools_in
@@ -59,6 +60,7 @@ class Conversation:
 
     def __init__(self, request: Json, owner: str | None, model: str) -> None:
         self._request = request
+        self._owner = owner
         self._scope = digest_of([owner, model])
 
     @cached_property
@@ -67,7 +69,25 @@ class Conversation:
 
     @cached_property
     def last(self) -> Served | None:
+        """The conversation's last request, which may have had tools though this one has none."""
+        return self._last_with_tools or self._last_alike
+
+    @cached_property
+    def _last_alike(self) -> Served | None:
         return self._find(self.fingerprint.keys_of_last())
+
+    @cached_property
+    def _last_with_tools(self) -> Served | None:
+        """Where this request has no tools, and carries on from one that had some with nothing else changed."""
+        if tools_in(self._request):
+            return None
+        earlier = self._find(self.fingerprint.keys_of_last_with_tools())
+        if earlier is None or earlier.system != self.fingerprint.system:
+            return None
+        # Another conversation, which never had tools, may have gone the same way so far.
+        if self._last_alike and self._last_alike.length >= earlier.length:
+            return None
+        return earlier
 
     @cached_property
     def _same(self) -> Served | None:
@@ -95,6 +115,18 @@ class Conversation:
             return None
         by_name = sorted(tools, key=tool_name)
         return [by_name[at] for at in array("I", earlier.tool_order)]
+
+    def dropped_tools(self, deployment_id: str) -> list[Json] | None:
+        """The tools that this request leaves out, if they are in the prompt that this deployment last read."""
+        earlier = self._last_with_tools
+        if earlier is None or earlier.replica != digest_of(deployment_id):
+            return None
+        return kept_tools.find(self._owner, earlier.tools)
+
+    def keep_tools(self, tools: list[Json]) -> None:
+        """For `dropped_tools` on a later turn. `tools` are those that the server was sent."""
+        if tools:
+            kept_tools.keep(self._owner, tools_digest(tools), tools)
 
     def miss(self, deployment_id: str, tools: list[Json], usage: Usage) -> Miss | None:
         """By the server's own count. `tools` are those that it was sent."""

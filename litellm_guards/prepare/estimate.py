@@ -23,6 +23,10 @@ _SAMPLES = 64
 _SAMPLE_CHARACTERS = 1024
 _ONE_TOKEN_CHARACTERS = 4
 
+# Where each message of a long history needs a figure of its own, an eighth of its text is read.
+_SHORT_SAMPLE_CHARACTERS = 64
+_SHORT_SAMPLE_EVERY = 512
+
 
 def text_tokens(text: str) -> int:
     if len(text) <= _SAMPLES * _SAMPLE_CHARACTERS:
@@ -30,6 +34,26 @@ def text_tokens(text: str) -> int:
     starts = (len(text) * number // _SAMPLES for number in range(_SAMPLES))
     sample = "".join(text[start : start + _SAMPLE_CHARACTERS] for start in starts)
     return text_tokens(sample) * len(text) // len(sample)
+
+
+def sampled_tokens(text: str) -> int:
+    """Rougher than `text_tokens`, and quick enough to call for each of thousands of texts."""
+    if len(text) <= _SHORT_SAMPLE_CHARACTERS:
+        return text_tokens(text)
+    starts = range(0, len(text), _SHORT_SAMPLE_EVERY)
+    sample = "".join([text[start : start + _SHORT_SAMPLE_CHARACTERS] for start in starts])
+    return text_tokens(sample) * len(text) // len(sample)
+
+
+def message_tokens(message: Json) -> int:
+    """As rough and as quick as `sampled_tokens`."""
+    tokens = _MESSAGE_TOKENS
+    for part in _parts(message):
+        if _is_media(part):
+            tokens += _MEDIA_TOKENS
+        elif part:
+            tokens += sampled_tokens(str(part))
+    return tokens
 
 
 def delta_tokens(text: str) -> int:

@@ -106,6 +106,13 @@ class Fingerprint:
         for reply in self._replies[-2:-_FURTHEST_BACK:-1]:
             yield from self._whole_keys(reply.start)
 
+    def keys_of_last_with_tools(self) -> Iterator[bytes]:
+        """For a request that has no tools: to find a request that had some, and that the last reply answered."""
+        if self.is_first_turn:
+            return
+        for end in range(self.last_reply.start, self.length)[:_FURTHEST_BACK]:
+            yield b"history" + self._prefixes[end] + b"1"
+
     def _whole_keys(self, end: int) -> list[bytes]:
         """The second outlasts a change of the system prompt or the tools. A side request has no tools, or others."""
         prefix = self._prefixes[end]
