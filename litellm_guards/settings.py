@@ -29,10 +29,11 @@ HEADER_SETTINGS = (
     "rescue",
     "max_silence_seconds",
     "max_repeats",
+    "on_overflow",
 )
 
 _STEERS = "steers"  # a header with no setting: the client can act on a `length` stop
-_CHOICES = ("on_thinking_cut",)  # no value of these is looser than another
+_CHOICES = ("on_thinking_cut", "on_overflow")  # no value of these is looser than another
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 # What LiteLLM, the servers and the clients call the same things.
 _OTHER_NAMES = {
@@ -122,8 +123,11 @@ class Settings(BaseSettings):
     """End a stream that is silent this long after its first token, or a wait for a loading server. 0 is never."""
     max_repeats: Count = 5
     """How many identical tool calls are allowed before they count as a loop. 0 is unlimited."""
+    on_overflow: Annotated[Literal["error", "trim"], Word] = "error"
+    """When a prompt is too long, `error` tells the client, so that an agent compacts.
+    `trim` clears the oldest tool results, for a client that never compacts."""
     mend_requests: bool = True
-    """Fix and resend a request that the server rejects for a known reason."""
+    """Fix a request that the server rejects for a known reason, that overflows, or that has dropped its tools."""
     clients_may_raise: bool = False
     """Let request headers loosen the operator's limits."""
     lift_starved_limit: bool = True

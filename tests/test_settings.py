@@ -166,6 +166,13 @@ def test_the_last_choice_wins():
     assert Settings().with_headers(stop, [answer, answer]).on_thinking_cut == "stop"
 
 
+def test_on_overflow_is_a_choice_and_no_limit():
+    trim, error = {"on_overflow": "trim"}, {"on_overflow": "error"}
+    assert Settings().with_headers({}, [trim]).on_overflow == "trim"
+    assert Settings().with_headers(trim, [error]).on_overflow == "trim"
+    assert Settings(on_overflow="trim").with_headers(error).on_overflow == "error"
+
+
 def test_a_key_takes_only_what_a_header_takes():
     guards = {"mode": "off", "clients_may_raise": True, "max_repeats": "x", "max_output_tokens": "9"}
     values, problems = read_metadata(guards, "the key 'ci'")

@@ -4,7 +4,16 @@ from litellm_guards.cli.failures import trouble_of
 from litellm_guards.cli.turn_figures import count, figure, time_taken, tokens_used
 from litellm_guards.cli.window_flags import shrinking
 from litellm_guards.core.report import RESCUES, Action, Cause, Part, Phase
-from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure, Intervention, Record
+from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
+from litellm_guards.telemetry.record import (
+    DROPPED_TOOLS,
+    REPEATED_RESULT,
+    TOOL_ORDER,
+    CacheMiss,
+    Failure,
+    Intervention,
+    Record,
+)
 
 _MAY_BE_ANSWERED = (Cause.THINKING_BUDGET, Cause.ANSWER_ROOM, Cause.LOOP, Cause.DEADLINE)
 _RESCUE = "The setting rescue turns such rescues on or off."
@@ -99,6 +108,19 @@ _UNREFUSED_MENDS = {
     TOOL_ORDER: (
         "The client sent the same tools in another order, which would cost the server its prompt cache. The guard put "
         "them back in the conversation's first order. No setting but mode governs that."
+    ),
+    LARGE_STEP: (
+        "The request was too long, and the tool results of one step filled over a quarter of the context window. The "
+        "guard kept the start and the end of each, and told the model what it left out (the mend large_step). The "
+        "setting is mend_requests."
+    ),
+    OLD_RESULTS: (
+        "The request was too long, so the guard cleared its oldest tool results and thoughts, and told the model so "
+        "(the mend old_results). The setting is on_overflow."
+    ),
+    DROPPED_TOOLS: (
+        "The request left out its conversation's tools, which would cost the server its prompt cache. The guard put "
+        "them back, and allowed no call (the mend dropped_tools). The setting is mend_requests."
     ),
 }
 
@@ -205,6 +227,7 @@ def _changes_to_request(turn: Record) -> list[str]:
             f"The request needs {turn.overflow_tokens:,} tokens, and the context window has {turn.window or 0:,}. The "
             "guard's error for that makes an agent compact its conversation. For more room, start the server with a "
             "larger window. The settings are context_cap, and min_output_tokens for the room that is kept for a reply."
+            " If the client never compacts, on_overflow: trim clears its old tool results instead."
         )
     return changes
 

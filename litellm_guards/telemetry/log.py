@@ -6,8 +6,9 @@ from contextvars import ContextVar
 
 from litellm_guards.core.report import RESCUES, Action
 from litellm_guards.core.window import Heal, Window
+from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.settings import HEADER_SETTINGS, Settings
-from litellm_guards.telemetry.record import REPEATED_RESULT, Failure, Intervention, Record
+from litellm_guards.telemetry.record import DROPPED_TOOLS, REPEATED_RESULT, Failure, Intervention, Record
 from litellm_guards.text import printable
 
 # A child of the proxy's logger shares its handler and its format. Its own level shows it at LiteLLM's default one.
@@ -74,7 +75,14 @@ def _log_changes_to_request(record: Record) -> None:
         why = f"the client's window is stale, and the live one is {record.window}"
         _deed(record, "lifted", "lift", f"a starved limit, {record.lifted_from} -> {record.limit or 'none'}: {why}")
     if record.overflow_tokens:
-        _deed(record, "refused", "refuse", f"an overflow: {record.overflow_tokens} tokens > {record.window}")
+        hint = "if the client never compacts, on_overflow: trim clears its old tool results"
+        _deed(record, "refused", "refuse", f"an overflow: {record.overflow_tokens} tokens > {record.window}; {hint}")
+    if LARGE_STEP in record.mends:
+        _deed(record, "shortened", "shorten", f"the results of a step that is too large to fit: mend={LARGE_STEP}")
+    if OLD_RESULTS in record.mends:
+        _deed(record, "cleared", "clear", f"old tool results, as the history is too long to fit: mend={OLD_RESULTS}")
+    if DROPPED_TOOLS in record.mends:
+        _deed(record, "restored", "restore", f"a request's tools, to keep the prompt cache: mend={DROPPED_TOOLS}")
     if REPEATED_RESULT in record.mends:
         _deed(record, "told", "tell", "the model that a call keeps having the same result")
 
@@ -117,6 +125,12 @@ def fields_left_out(model: str, fields: set[str]) -> None:
     names = ", ".join(sorted(fields))
     logger.warning(
         "guards: the server took a request only without %s, so that is no longer added (%s)", names, printable(model)
+    )
+
+
+def no_answer_with_tools(model: str) -> None:
+    logger.warning(
+        "guards: a request got no answer with its tools put back, so it is sent as it came (%s)", printable(model)
     )
 
 

@@ -8,7 +8,8 @@ from enum import StrEnum
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 
 from litellm_guards.core.report import Action, Cause
-from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure, Record
+from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
+from litellm_guards.telemetry.record import DROPPED_TOOLS, REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure, Record
 
 _THINKING_BUCKETS = (0, 125, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000, 64000)
 _WAIT_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 20, 40, 80, 160, 300, 600, 1200)
@@ -21,7 +22,7 @@ _MENDS = (
     *("system_message", "developer_role", "system_role", "same_role", "user_after_result", "assistant_first"),
     *("empty_answer", "call_ids", "no_user", "lone_call", "lone_result", "several_calls", "arguments", "last_answers"),
     *("no_content", "special_token", "media", "broken_image", "effort", "schema", "limit_name", "stream_options"),
-    *(REPEATED_RESULT, TOOL_ORDER),
+    *(REPEATED_RESULT, TOOL_ORDER, LARGE_STEP, OLD_RESULTS, DROPPED_TOOLS),
 )
 
 

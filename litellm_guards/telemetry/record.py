@@ -20,6 +20,8 @@ REPEATED_RESULT = "repeated_result"
 """Among the mends, where the latest result got the sentence that says it keeps coming."""
 TOOL_ORDER = "tool_order"
 """Among the mends, where the tools were put back in the order that the conversation first had."""
+DROPPED_TOOLS = "dropped_tools"
+"""Among the mends, where the tools that a request left out were put back."""
 
 _SHORTEST_TIMED_SECONDS = 0.1  # a reply that came all at once shows no speed
 
