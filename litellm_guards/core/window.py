@@ -16,8 +16,6 @@ class Window:
     configured: int | None = None
     cap: int = 0
     live: int | None = None
-    listed: int | None = None
-    """What the server says of itself. That is `live`, unless a refusal has named a lower window."""
     read_at: float | None = None
     widest: int = 0
     """The largest that `live` has been."""
@@ -47,20 +45,9 @@ class Window:
     def is_due(self, now: float, max_age: float) -> bool:
         return self.read_at is None or now - self.read_at >= max_age
 
-    def confirm(self, listed: int, now: float) -> Heal | None:
-        """Take a reading. A correction stands for as long as the listed window stays the same."""
-        is_new, self.listed, self.read_at = listed != self.listed, listed, now
-        return self._change(listed) if is_new else None
-
-    def correct(self, refused_above: int) -> Heal | None:
-        """Take the window that a refusal names, where it is lower than the listed one."""
-        return self._change(refused_above) if self.live and refused_above < self.live else None
-
-    def doubt_correction(self) -> None:
-        """The server was down, and may come back with more memory and the same listing."""
-        self.listed = None
-
-    def _change(self, live: int) -> Heal | None:
+    def confirm(self, live: int, now: float) -> Heal | None:
+        """Take a reading. Return the change that it makes, if any."""
+        self.read_at = now
         old = self.tokens
         was_configured = self.live is None
         self.live = live

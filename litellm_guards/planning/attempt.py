@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import orjson
@@ -12,7 +13,10 @@ import orjson
 from litellm_guards.core import Json
 from litellm_guards.core.report import Outcome, Phase
 from litellm_guards.core.request import whole_number
+from litellm_guards.core.traits import Traits
+from litellm_guards.core.window import Window
 from litellm_guards.deployments.deployment import Deployment
+from litellm_guards.deployments.lessons import Lessons
 from litellm_guards.generate.reader import Reader
 from litellm_guards.planning.conversation import Conversation, Miss
 from litellm_guards.planning.plan import Plan
@@ -76,6 +80,22 @@ class Attempt:
     @property
     def observes(self) -> bool:
         return self.settings.mode == "observe"
+
+    @property
+    def lessons(self) -> Lessons:
+        """What this key's earlier requests have shown about the deployment."""
+        return self.deployment.lessons(self.origin.owner)
+
+    @property
+    def window(self) -> Window:
+        return self.deployment.window_for(self.origin.owner)
+
+    @property
+    def traits(self) -> Traits:
+        traits = self.deployment.watcher.backend.traits
+        if self.lessons.quirks.truncates:
+            return replace(traits, truncates=True)
+        return traits
 
     @property
     def wants_answer(self) -> bool:
@@ -149,7 +169,7 @@ class Attempt:
         self.has_ended = True
         counted = self.reader and self.reader.usage and self.reader.usage.prompt
         if counted and self.plan and self.plan.prompt_digest:
-            self.deployment.memory.remember(self.plan.prompt_digest, counted)
+            self.lessons.prompts.remember(self.plan.prompt_digest, counted)
         try:
             self._follow_conversation(has_failed=finish_reason in _NOT_SERVED)
         except Exception:
@@ -217,7 +237,7 @@ class Attempt:
     def _plan_fields(self) -> Json:
         plan = self.plan
         if plan is None:
-            return {"window": self.deployment.watcher.window.tokens}
+            return {"window": self.window.tokens}
         changes = {"mends": plan.mends, "repaired_messages": plan.repaired_messages}
         if plan.overflow:
             return changes | {"window": plan.overflow.window, "overflow_tokens": plan.overflow.needed}

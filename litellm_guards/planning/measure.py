@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from litellm_guards.core import Json
-from litellm_guards.deployments.deployment import Deployment
+from litellm_guards.planning.attempt import Attempt
 from litellm_guards.prepare import estimate, memory, truncation
 from litellm_guards.prepare.limit import ESTIMATE_MARGIN, Ask, Basis, Prompt, fits_unseen
 from litellm_guards.servers.server import NoAnswer
@@ -13,13 +13,15 @@ _MEMORY_DOUBT = 64  # a count made from memory is trusted only this far from a r
 
 
 class PromptCounter:
-    def __init__(
-        self, deployment: Deployment, body: Json, size: int, seconds: float, *, use_memory: bool = True
-    ) -> None:
+    """Measures one request's prompt, for the planner and for the routes that count tokens."""
+
+    def __init__(self, attempt: Attempt, body: Json, size: int, seconds: float, *, use_memory: bool = True) -> None:
         """`size` is the request's length in bytes. All that is asked of the server shares the `seconds`."""
         self.used_memory = False
-        self._deployment = deployment
-        self._backend = deployment.watcher.backend
+        self._deployment = attempt.deployment
+        self._backend = attempt.deployment.watcher.backend
+        self._traits = attempt.traits
+        self._memory = attempt.lessons.prompts
         self._body = body
         self._size = size
         self._deadline = time.monotonic() + seconds
@@ -33,19 +35,19 @@ class PromptCounter:
 
     async def measure(self, ask: Ask, window: int, *, needs_length: bool = False) -> Prompt:
         """With `needs_length`, an upper bound won't do."""
-        if self._body["messages"] and not needs_length and self._backend.traits.can_count:
+        if self._body["messages"] and not needs_length and self._traits.can_count:
             bound = estimate.prompt_bound(self._body, self._size)
             if fits_unseen(ask, bound, window) and not estimate.has_media(self._body["messages"]):
                 return Prompt(bound, Basis.UPPER_BOUND)
-        if self._body["messages"] and self._backend.traits.can_count:
+        if self._body["messages"] and self._traits.can_count:
             tokens = await self._recall()
             self.used_memory = tokens is not None and window - tokens >= ask.least_room + _MEMORY_DOUBT
             if tokens := (tokens if self.used_memory else await self._count(self._body)):
                 if self.digest:
-                    self._deployment.memory.remember(self.digest, tokens)
+                    self._memory.remember(self.digest, tokens)
                 return Prompt(tokens, Basis.COUNTED)
         estimated = Prompt(estimate.prompt_tokens(self._body), Basis.ESTIMATED)
-        may_be_cut = self._backend.traits.truncates and self._deployment.watcher.is_loaded
+        may_be_cut = self._traits.truncates and self._deployment.watcher.is_loaded
         if may_be_cut and estimated.may_overflow(window) and (least := truncation.least_tokens(self._body)) >= window:
             return Prompt(least, Basis.LOWER_BOUND)
         return estimated
@@ -62,7 +64,7 @@ class PromptCounter:
         if self._size < memory.SMALLEST_BYTES or not self._body["messages"]:
             return None
         self._digests = memory.digests(self._body)
-        return self._deployment.memory.recall(self._body, self._digests) if self._use_memory else None
+        return self._memory.recall(self._body, self._digests) if self._use_memory else None
 
     async def _recall(self) -> int | None:
         recalled = self._recalled()

@@ -32,6 +32,8 @@ class Plan:
     lifted_from: int | None
     repaired_messages: int
     mends: tuple[str, ...]
+    owner: str | None
+    """The digest of the key that sent it."""
     conversation: Conversation
     tools: list[Json]
     """The client's, in the order in which the server gets them."""

@@ -3,8 +3,7 @@
 import asyncio
 import copy
 import json
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from litellm_guards.core import Json, request
 from litellm_guards.core.report import wrap_up
@@ -14,58 +13,101 @@ from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.conversation import Conversation
 from litellm_guards.planning.in_place import ready_to_end_thought, was_refused_for_that
 from litellm_guards.planning.measure import PromptCounter
+from litellm_guards.planning.mender import Mender
 from litellm_guards.planning.plan import Plan
 from litellm_guards.prepare import estimate, history, notes
 from litellm_guards.prepare.bounds import Bounds
 from litellm_guards.prepare.fingerprint import tools_in
 from litellm_guards.prepare.limit import Ask, Basis, Limit, Overflow, Prompt, explains_starving, fit, may_be_starved
-from litellm_guards.prepare.mends import Mend, mend_for, to_leave_out
 from litellm_guards.prepare.repeats import note_repeats, stop_note
-from litellm_guards.servers import Refusal
+from litellm_guards.servers import Backend, Refusal
 from litellm_guards.servers.server import NoAnswer
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER
 
-MOST_MENDS = 16
 WINDOW_WAIT_SECONDS = 0.1
 """How long a reply waits for the reading of the window that began with its request."""
 
 
+@dataclass(frozen=True)
+class _Measured:
+    """A request, held against the window."""
+
+    window: int | None
+    ask: Ask
+    """The output that it asks for, with a starved limit lifted."""
+    prompt: Prompt | None
+    """None where there is no window to hold it against."""
+    counter: PromptCounter
+
+    @property
+    def counted_prompt(self) -> int | None:
+        if self.prompt and self.prompt.basis is Basis.COUNTED:
+            return self.prompt.tokens
+        return None
+
+
 class Planner:
+    """Turns a client's request into the `Plan` of one generation.
+
+    The transport makes one for a turn's first generation, and `for_later` gives one for each retry. The sender calls
+    `plan`, and then `after_overflow` or `after_refusal` each time that the server refuses.
+    """
+
     def __init__(self, attempt: Attempt, body: Json, size: int) -> None:
         """`size` is the request's length in bytes."""
-        self._attempt, self._deployment, self._settings = attempt, attempt.deployment, attempt.settings
-        repaired, self._repaired = history.repair(body["messages"])
-        noted, _ = note_repeats(repaired, self._settings.max_repeats)
-        is_repeating = noted is not repaired and _latest_results(noted) != _latest_results(repaired)
+        self._attempt = attempt
+        self._deployment = attempt.deployment
+        self._settings = attempt.settings
         self._conversation = Conversation(body, attempt.origin.owner, self._deployment.name)
-        ordered = self._conversation.ordered_tools()
-        self._tools = ordered if ordered and not attempt.observes else tools_in(body)
-        self._own_mends = [REPEATED_RESULT] * is_repeating + [TOOL_ORDER] * bool(ordered)
-        self._stop_note = stop_note(repaired, self._settings.max_repeats) if body.get("tools") else None
-        changes = (
-            {"messages": [*noted, self._stop_note], "tool_choice": "none"} if self._stop_note else {"messages": noted}
-        )
-        self._body: Json = body | changes | ({"tools": ordered} if ordered else {})
-        self._clients_body = self._body
-        self._size = self._clients_size = size
-        self._start(None)
+        self._own_mends: list[str] = []
+        """The changes that are made before any refusal."""
 
-    def _start(self, later: Generate | None) -> None:
+        messages, self._repaired = history.repair(body["messages"])
+        self._stop_note = stop_note(messages, self._settings.max_repeats) if body.get("tools") else None
+        self._tools = tools_in(body)
+        body = self._with_repeats_noted(body, messages)
+        body = self._with_tools_in_order(body)
+
+        self._clients_body = body
+        self._clients_size = size
+        self._start(None, body, size)
+
+    def _with_repeats_noted(self, body: Json, messages: list[Json]) -> Json:
+        noted, _ = note_repeats(messages, self._settings.max_repeats)
+        if noted is not messages and _latest_results(noted) != _latest_results(messages):
+            self._own_mends.append(REPEATED_RESULT)
+        if self._stop_note:
+            return body | {"messages": [*noted, self._stop_note], "tool_choice": "none"}
+        return body | {"messages": noted}
+
+    def _with_tools_in_order(self, body: Json) -> Json:
+        ordered = self._conversation.ordered_tools()
+        if not ordered:
+            return body
+        self._own_mends.append(TOOL_ORDER)
+        if not self._attempt.observes:
+            self._tools = ordered
+        return body | {"tools": ordered}
+
+    def _start(self, later: Generate | None, body: Json, size: int) -> None:
+        """Set all that belongs to one generation."""
         self.later = later
+        self._body = body
+        self._size = size
         self._notes_to_place = later.notes if later else ()
-        self._known_mends = self._deployment.mends.in_order() if self._settings.mend_requests else []
-        self._new_mends: list[Mend] = []
+        self._mender = Mender(self._attempt)
         self._refusal: Refusal | None = None
-        self._unwanted = set(self._deployment.mends.unwanted_fields)
+        self._was_in_place_refused = False
 
     def for_later(self, later: Generate) -> "Planner":
-        planner = copy.copy(self)
-        planner._body = self._clients_body | {"messages": [*self._clients_body["messages"], *later.notes]}
+        """The planner of a later generation of this turn."""
+        body = self._clients_body | {"messages": [*self._clients_body["messages"], *later.notes]}
         if later.is_steered:
-            planner._body = request.without_thinking(planner._body)
-        planner._size = self._clients_size + len(json.dumps([later.notes, later.thought]))
-        planner._start(later)
+            body = request.without_thinking(body)
+        size = self._clients_size + len(json.dumps([later.notes, later.thought]))
+        planner = copy.copy(self)
+        planner._start(later, body, size)
         return planner
 
     async def plan(self) -> Plan:
@@ -73,192 +115,192 @@ class Planner:
         await self._attempt.read_window(patience=0)
         await self._place_notes()
         plan = await self._plan()
-        is_drastic = plan.overflow or plan.lifted_from is not None
-        return (await self.if_window_changed(plan, patience=None) if is_drastic else None) or plan
+        if plan.overflow or plan.lifted_from is not None:
+            return await self.if_window_changed(plan, patience=None) or plan
+        return plan
 
     async def if_window_changed(self, plan: Plan, patience: float | None = WINDOW_WAIT_SECONDS) -> Plan | None:
+        """A new plan, if the reading that is under way shows that this one was made for another window."""
         if self.later or self._refusal:
             return None
         await self._attempt.read_window(patience)
-        return None if plan.reading == self._reading() else await self._plan()
+        if plan.reading == self._reading():
+            return None
+        return await self._plan()
 
     async def outgoing(self, plan: Plan) -> Json:
         """Raises `NoAnswer` where the server has no way to go on from a thought."""
         if not self.later or self.later.thought is None:
             return plan.outgoing
-        server, seconds = self._deployment.server, self._settings.probe_timeout_seconds
-        return await plan.backend.carried_on(server, plan.outgoing, self.later.thought, seconds)
+        return await plan.backend.carried_on(
+            self._deployment.server,
+            plan.outgoing,
+            self.later.thought,
+            self._settings.probe_timeout_seconds,
+            self._attempt.lessons.quirks,
+        )
+
+    # Where a retry's notes go
 
     async def _place_notes(self) -> None:
-        to_place, self._notes_to_place, messages = self._notes_to_place, (), self._clients_body["messages"]
-        steps = notes.steps_at_stake(messages) if any(note["role"] == "user" for note in to_place) else []
+        """Put them in the last tool result, where a user's message would make the template rewrite the history."""
+        to_place = self._notes_to_place
+        self._notes_to_place = ()
+        if not any(note["role"] == "user" for note in to_place):
+            return
+        messages = self._clients_body["messages"]
+        steps = notes.steps_at_stake(messages)
         if steps and await self._note_rewrites(steps):
             self._body = self._body | {"messages": notes.in_last_result(messages, to_place)}
 
     async def _note_rewrites(self, steps: list[Json]) -> bool:
         """With no render to go by, a template is taken to drop old thoughts, as most do."""
-        watcher, server, is_rewritten = self._deployment.watcher, self._deployment.server, None
-        if watcher.backend.traits.can_render and not watcher.hung:
-            plain, noted = (self._mended(trial, {}) for trial in notes.trial_requests(self._clients_body, steps))
-            with suppress(TimeoutError, NoAnswer):
-                async with asyncio.timeout(self._settings.probe_timeout_seconds):
-                    render = watcher.backend.prompt_end
-                    is_rewritten = notes.is_loop_rewritten(await render(server, plain), await render(server, noted))
-        return notes.have_thoughts(steps) if is_rewritten is None else is_rewritten
-
-    def _reading(self) -> object:
         watcher = self._deployment.watcher
-        return watcher.window.live, watcher.backend, watcher.backend.traits
+        if not watcher.backend.traits.can_render or watcher.hung:
+            return notes.have_thoughts(steps)
+        plain, noted = notes.trial_requests(self._clients_body, steps)
+        try:
+            async with asyncio.timeout(self._settings.probe_timeout_seconds):
+                is_rewritten = notes.is_loop_rewritten(await self._render(plain), await self._render(noted))
+        except (TimeoutError, NoAnswer):
+            is_rewritten = None
+        if is_rewritten is None:
+            return notes.have_thoughts(steps)
+        return is_rewritten
+
+    async def _render(self, body: Json) -> str:
+        mended, _ = self._mender.apply(body)
+        return await self._deployment.watcher.backend.prompt_end(self._deployment.server, mended)
+
+    # The steps of a plan
 
     async def _plan(self) -> Plan:
         reading = self._reading()
         backend = self._deployment.watcher.backend
-        traits, used = backend.traits, dict.fromkeys(self._own_mends)
-        body = self._mended(self._body, used)
+        traits = self._attempt.traits
+
+        body, mends = self._mender.apply(self._body)
         is_driven = not self._attempt.observes and request.streams_faithfully(body)
         streams = is_driven and _is_streamed(body, traits)
-        window = self._window()
-        with self._attempt.asking() as seconds:
-            counter = PromptCounter(self._deployment, body, self._size, seconds, use_memory=not self._refusal)
-            ask, prompt = await self._measure(counter, body, window)
-        # Where we can't end the stream, the server has to have the limit.
-        fitted = fit(ask, window, prompt, traits if streams else replace(traits, limit_lifts_cap=False))
+        asked_limit = request.client_limit(body)
+
+        measured = await self._measure(body)
+        fitted = _fit(measured, traits, streams=streams)
         limit = fitted if isinstance(fitted, Limit) else None
-        counted = prompt.tokens if prompt and prompt.basis is Basis.COUNTED else None
-        asked = request.client_limit(body)
-        bounds = replace(self._bounds(limit, asked, window, prompt, is_driven), traits=traits, counted_prompt=counted)
-        bounds = bounds.waiting_for_call() if request.demands_call(body) else bounds
-        bounds = self.later.within(bounds) if self.later else bounds
-        if window and prompt and bounds.wants_answer and not traits.can_count:
-            bounds = replace(bounds, likely_room=counter.likely_room(prompt, window))
+        bounds = self._bounds(body, measured, limit, traits, is_driven=is_driven)
+
         body = request.with_limit(body, limit.tokens if limit and limit.sent else None)
-        outgoing = backend.streamed(body) if streams else body
-        if bounds.is_stuck and bounds.rescue and not backend.shows_forbidden_tools:  # the check keeps any call back
-            outgoing = {key: value for key, value in outgoing.items() if key != "tool_choice"}
+        # A mend may also be about a field that has only now been added.
+        outgoing, late_mends = self._mender.apply(_for_server(body, backend, bounds, streams=streams))
+
         plan = Plan(
             body=body,
-            outgoing=self._mended(outgoing, used),
+            outgoing=outgoing,
             is_driven=is_driven,
             backend=backend,
-            ask=ask,
+            ask=measured.ask,
             bounds=bounds,
-            window=window,
+            window=measured.window,
             limit=limit.tokens if limit else None,
             overflow=fitted if isinstance(fitted, Overflow) else None,
             reading=reading,
-            prompt_digest=counter.digest,
-            is_from_memory=counter.used_memory,
-            lifted_from=asked if asked != ask.client_limit else None,
+            prompt_digest=measured.counter.digest,
+            is_from_memory=measured.counter.used_memory,
+            lifted_from=asked_limit if asked_limit != measured.ask.client_limit else None,
             repaired_messages=self._repaired,
-            mends=tuple(used),
+            mends=tuple(dict.fromkeys([*self._own_mends, *mends, *late_mends])),
+            owner=self._attempt.origin.owner,
             conversation=self._conversation,
             tools=self._tools,
         )
-        plan = ready_to_end_thought(plan, self._deployment, self._unwanted) if streams else plan
-        return self._without_unwanted(plan)
+        if streams and not self._was_in_place_refused:
+            plan = ready_to_end_thought(plan, self._attempt.lessons, self._mender.unwanted_fields)
+        return self._without_unwanted_fields(plan)
 
-    async def after_overflow(self, refused: Plan, refusal: Refusal) -> Plan:
-        """The server refused for room. The next plan is worth sending, or has an `overflow` for the client."""
-        if not refusal.window:
-            await self._deployment.watcher.read_now()
-        if self._refusal is not None:
-            return self.refuse(refused, refusal)
-        self._heal(refusal)
-        if refused.is_from_memory:  # a remembered count must never be what refuses a request
-            self._deployment.memory.forget()
-        self._refusal = refusal
-        plan = await self.plan()
-        if plan.overflow:
-            return plan
-        if plan.bounds.counted_prompt is None or plan.outgoing == refused.outgoing:
-            plan = _without_limit(plan)
-        return self.refuse(plan, refusal) if plan.outgoing == refused.outgoing else plan
-
-    def refuse(self, plan: Plan, refusal: Refusal) -> Plan:
-        """The plan, with the server's overflow in our words."""
-        self._heal(refusal)
-        prompt = refusal.prompt or plan.bounds.counted_prompt or estimate.prompt_tokens(plan.body)
-        known = self._deployment.watcher.window
-        window = known.clamp(refusal.window) if refusal.window else known.tokens or max(prompt - 1, 1)
-        return replace(plan, overflow=plan.ask.overflow(prompt, window))
-
-    async def after_refusal(self, refused: Plan, status: int, error_text: str) -> Plan | None:
-        """The server refused for another reason. None where we know no mend for it."""
-        if was_refused_for_that(refused, error_text):
-            self._deployment.ends_thoughts = False
-            log.in_place_refused(self._deployment.name)
-            return await self.plan()
-        may_mend = self._settings.mend_requests and len(self._new_mends) < MOST_MENDS
-        if may_mend and (mend := mend_for(refused.outgoing, error_text)) and mend not in self._new_mends:
-            self._new_mends.append(mend)
-            return await self.plan()
-        added = (
-            set() if self._attempt.observes else refused.outgoing.keys() - self._clients_body.keys() - self._unwanted
-        )
-        self._unwanted |= (suspects := to_leave_out(added, status, error_text))
-        plan = await self.plan() if suspects else refused
-        return None if plan.outgoing == refused.outgoing else plan
-
-    def remember_mends(self) -> None:
-        """The server has taken the request, so its mends go on later ones before they can be refused."""
-        known = self._deployment.mends
-        for mend in self._new_mends:
-            if known.learn(mend):
-                log.mend_learned(self._deployment.name, mend.name, observed=self._attempt.observes)
-        if new := self._unwanted - known.unwanted_fields:
-            known.unwanted_fields |= new
-            log.fields_left_out(self._deployment.name, new)
-
-    def _without_unwanted(self, plan: Plan) -> Plan:
-        """What we add is never why a request fails. But a limit must stay where we can't enforce it on the stream."""
-        dropped = (plan.outgoing.keys() & self._unwanted) - self._clients_body.keys()
-        outgoing = {key: value for key, value in plan.outgoing.items() if key not in dropped}
-        if not (limit := plan.bounds.limit) or request.client_limit(outgoing) is not None:
-            return replace(plan, outgoing=outgoing)
-        bounds = replace(plan.bounds, limit=replace(limit, sent=False))
-        return replace(plan, outgoing=outgoing, bounds=bounds) if plan.is_driven else plan
-
-    def _heal(self, refusal: Refusal) -> None:
-        if refusal.window:
-            self._deployment.correct_window(refusal.window)
-            self._attempt.read_window_again()
-
-    def _mended(self, body: Json, used: dict[str, None]) -> Json:
-        for mend in (*self._known_mends, *self._new_mends):
-            if (mended := mend.apply(body)) is not body:
-                body, used[mend.name] = mended, None
-        return body
+    def _reading(self) -> object:
+        backend = self._deployment.watcher.backend
+        return self._attempt.window.live, backend, backend.traits
 
     def _window(self) -> int | None:
-        window = self._deployment.watcher.window
-        return window.clamp(self._refusal.window) if self._refusal and self._refusal.window else window.tokens
+        window = self._attempt.window
+        if self._refusal and self._refusal.window:
+            return window.clamp(self._refusal.window)
+        return window.tokens
 
-    async def _measure(self, counter: PromptCounter, body: Json, window: int | None) -> tuple[Ask, Prompt | None]:
-        """Return what is asked, with a starved limit lifted, and the prompt's length where there is a window."""
-        settings, own_limit = self._settings, self._deployment.own_limit
-        ask = Ask(request.client_limit(body), settings.max_output_tokens, settings.min_output_tokens)
+    async def _measure(self, body: Json) -> _Measured:
+        window = self._window()
+        ask = self._ask(body)
+        with self._attempt.asking() as seconds:
+            counter = PromptCounter(self._attempt, body, self._size, seconds, use_memory=not self._refusal)
+            if window is None:
+                return _Measured(window, ask, None, counter)
+
+            lifted = replace(ask, client_limit=self._deployment.own_limit)
+            is_suspect = self._may_be_starved(body)
+            known_tokens = self._known_prompt_tokens()
+            if known_tokens:
+                prompt = Prompt(known_tokens, Basis.COUNTED)
+            elif is_suspect:
+                prompt = await counter.measure(lifted, window, needs_length=True)
+            else:
+                prompt = await counter.measure(ask, window)
+
+        if is_suspect and explains_starving(prompt.tokens, window):
+            ask = lifted
+        return _Measured(window, ask, prompt, counter)
+
+    def _ask(self, body: Json) -> Ask:
+        ask = Ask(request.client_limit(body), self._settings.max_output_tokens, self._settings.min_output_tokens)
         if self.later:
-            ask = replace(ask, min_room=1, left=self.later.limit)
-        lifted = replace(ask, client_limit=own_limit)
-        suspect = bool(settings.lift_starved_limit and self._deployment.watcher.window.live) and may_be_starved(
-            ask.client_limit, own_limit, streamed=bool(body.get("stream")), has_tools=bool(body.get("tools"))
+            return replace(ask, min_room=1, left=self.later.limit)
+        return ask
+
+    def _may_be_starved(self, body: Json) -> bool:
+        """Whether the client may have worked its limit out from a stale window."""
+        if not (self._settings.lift_starved_limit and self._attempt.window.live):
+            return False
+        return may_be_starved(
+            request.client_limit(body),
+            self._deployment.own_limit,
+            streamed=bool(body.get("stream")),
+            has_tools=bool(body.get("tools")),
         )
-        if window is None:
-            return ask, None
-        if known := (self._refusal and self._refusal.prompt) or (self.later and self.later.prompt_tokens):
-            prompt = Prompt(known, Basis.COUNTED)
-        else:
-            prompt = await counter.measure(lifted if suspect else ask, window, needs_length=suspect)
-        return lifted if suspect and explains_starving(prompt.tokens, window) else ask, prompt
+
+    def _known_prompt_tokens(self) -> int | None:
+        """The prompt's length, where a refusal or the last generation has told it."""
+        if self._refusal and self._refusal.prompt:
+            return self._refusal.prompt
+        if self.later:
+            return self.later.prompt_tokens
+        return None
 
     def _bounds(
-        self, limit: Limit | None, asked: int | None, window: int | None, prompt: Prompt | None, is_driven: bool
+        self, body: Json, measured: _Measured, limit: Limit | None, traits: Traits, *, is_driven: bool
     ) -> Bounds:
-        settings, live = self._settings, self._deployment.watcher.window.live
-        if self._attempt.observes and limit:  # the server has the client's own limit, and no other
-            limit = replace(limit, sent=limit.tokens == asked)
-        elif not is_driven and not self._attempt.observes:
-            return Bounds(limit=limit if limit and limit.sent else None, live_window=live)
+        if self._attempt.observes:
+            if limit:  # the server has the client's own limit, and no other
+                limit = replace(limit, sent=limit.tokens == request.client_limit(body))
+            bounds = self._all_bounds(measured, limit)
+        elif is_driven:
+            bounds = self._all_bounds(measured, limit)
+        else:  # the reply passes as it is, so only a limit that the server has can hold
+            bounds = Bounds(limit=limit if limit and limit.sent else None, live_window=self._attempt.window.live)
+
+        bounds = replace(bounds, traits=traits, counted_prompt=measured.counted_prompt)
+        if request.demands_call(body):
+            bounds = bounds.waiting_for_call()
+        if self.later:
+            bounds = self.later.within(bounds)
+        if measured.window and measured.prompt and bounds.wants_answer and not traits.can_count:
+            bounds = replace(bounds, likely_room=measured.counter.likely_room(measured.prompt, measured.window))
+        return bounds
+
+    def _all_bounds(self, measured: _Measured, limit: Limit | None) -> Bounds:
+        settings = self._settings
+        window = measured.window
+        room = None
+        if window and measured.counted_prompt is not None:
+            room = window - measured.counted_prompt
         return Bounds(
             limit=limit,
             budget=self._attempt.budget,
@@ -270,10 +312,110 @@ class Planner:
             wrap_up=wrap_up(self._body),
             rescue=settings.rescue,
             is_stuck=self._stop_note is not None,
-            live_window=live,
-            room=window - prompt.tokens if window and prompt and prompt.basis is Basis.COUNTED else None,
-            may_overflow=bool(window and prompt and prompt.may_overflow(window)),
+            live_window=self._attempt.window.live,
+            room=room,
+            may_overflow=bool(window and measured.prompt and measured.prompt.may_overflow(window)),
         )
+
+    def _without_unwanted_fields(self, plan: Plan) -> Plan:
+        """What we add is never why a request fails. But a limit must stay where we can't enforce it on the stream."""
+        dropped = self._added_fields(plan) & self._mender.unwanted_fields
+        outgoing = {key: value for key, value in plan.outgoing.items() if key not in dropped}
+        limit = plan.bounds.limit
+        if limit is None or request.client_limit(outgoing) is not None:
+            return replace(plan, outgoing=outgoing)
+        if not plan.is_driven:
+            return plan
+        bounds = replace(plan.bounds, limit=replace(limit, sent=False))
+        return replace(plan, outgoing=outgoing, bounds=bounds)
+
+    def _added_fields(self, plan: Plan) -> set[str]:
+        return plan.outgoing.keys() - self._clients_body.keys()
+
+    # After the server has refused
+
+    async def after_overflow(self, refused: Plan, refusal: Refusal) -> Plan:
+        """The server refused for room. The next plan is worth sending, or has an `overflow` for the client."""
+        if self._puts_window_in_doubt(refusal):
+            await self._deployment.watcher.read_now()
+        if self._refusal is not None:
+            return self.refuse(refused, refusal)
+
+        self._correct_window(refusal)
+        if refused.is_from_memory:  # a remembered count must never be what refuses a request
+            self._attempt.lessons.prompts.forget()
+        self._refusal = refusal
+        plan = await self.plan()
+        if plan.overflow:
+            return plan
+        if plan.bounds.counted_prompt is None or plan.outgoing == refused.outgoing:
+            plan = _without_limit(plan)
+        if plan.outgoing == refused.outgoing:
+            return self.refuse(plan, refusal)
+        return plan
+
+    def refuse(self, plan: Plan, refusal: Refusal) -> Plan:
+        """The plan, with the server's overflow in our words."""
+        self._correct_window(refusal)
+        prompt = refusal.prompt or plan.bounds.counted_prompt or estimate.prompt_tokens(plan.body)
+        known = self._attempt.window
+        window = known.clamp(refusal.window) if refusal.window else known.tokens
+        return replace(plan, overflow=plan.ask.overflow(prompt, window or max(prompt - 1, 1)))
+
+    def _puts_window_in_doubt(self, refusal: Refusal) -> bool:
+        """A smaller window may be a relaunch. Only a probe can show that, and so make it hold for every key."""
+        if not refusal.window:
+            return True
+        live = self._attempt.window.live
+        return live is not None and refusal.window < live and not self._deployment.watcher.hung
+
+    def _correct_window(self, refusal: Refusal) -> None:
+        if refusal.window:
+            self._deployment.correct_window(self._attempt.origin.owner, refusal.window)
+            self._attempt.read_window_again()
+
+    async def after_refusal(self, refused: Plan, status: int, error_text: str) -> Plan | None:
+        """The server refused for another reason. None where there is nothing left to try."""
+        if was_refused_for_that(refused, error_text):
+            self._was_in_place_refused = True
+            return await self.plan()
+        if self._mender.try_mend(refused.outgoing, error_text):
+            return await self.plan()
+        if self._attempt.observes:  # none of our fields was sent
+            return None
+
+        added = self._added_fields(refused)
+        if self._mender.try_unchanged(added, status, error_text):
+            return refused
+        if not self._mender.try_without_fields(added, status, error_text):
+            return None
+        plan = await self.plan()
+        if plan.outgoing == refused.outgoing:
+            return None
+        return plan
+
+    def remember_mends(self) -> None:
+        """The server has taken the request, so what made it pass holds for this key's later requests."""
+        self._mender.remember()
+        lessons = self._attempt.lessons
+        if self._was_in_place_refused and lessons.ends_thoughts is not False:
+            lessons.ends_thoughts = False
+            log.in_place_refused(self._deployment.name)
+
+
+def _fit(measured: _Measured, traits: Traits, *, streams: bool) -> Limit | Overflow | None:
+    if not streams:  # we can't end the reply ourselves, so the server has to have the limit
+        traits = replace(traits, limit_lifts_cap=False)
+    return fit(measured.ask, measured.window, measured.prompt, traits)
+
+
+def _for_server(body: Json, backend: Backend, bounds: Bounds, *, streams: bool) -> Json:
+    if streams:
+        body = backend.streamed(body)
+    # Under `tool_choice: none` this server would drop the tools, and so its cache. A check keeps any call back.
+    if bounds.is_stuck and bounds.rescue and not backend.shows_forbidden_tools:
+        return {key: value for key, value in body.items() if key != "tool_choice"}
+    return body
 
 
 def _is_streamed(body: Json, traits: Traits) -> bool:
@@ -295,5 +437,8 @@ def _without_limit(plan: Plan) -> Plan:
 
 
 def _latest_results(messages: list[Json]) -> list[Json]:
-    earlier = next((at for at in range(len(messages), 0, -1) if messages[at - 1].get("role") != "tool"), 0)
-    return messages[earlier:]
+    """The tool results that end the history."""
+    start = len(messages)
+    while start and messages[start - 1].get("role") == "tool":
+        start -= 1
+    return messages[start:]

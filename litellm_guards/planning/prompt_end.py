@@ -2,8 +2,6 @@
 
 import asyncio
 
-from cachetools import TTLCache
-
 from litellm_guards.core import Json, families
 from litellm_guards.generate.events import PromptEnd
 from litellm_guards.moves import RenderPrompt
@@ -14,7 +12,6 @@ from litellm_guards.telemetry.log import logger
 
 _KEPT_CHARACTERS = 200
 _SWITCHES = ("chat_template_kwargs", "reasoning_effort")
-_may_open: TTLCache[object, bool] = TTLCache(1024, ttl=60)
 
 
 async def prompt_end(attempt: Attempt, plan: Plan, move: RenderPrompt) -> PromptEnd:
@@ -33,12 +30,15 @@ async def prompt_end(attempt: Attempt, plan: Plan, move: RenderPrompt) -> Prompt
 
 async def _template_may_open(attempt: Attempt, plan: Plan) -> bool:
     """By a short request that ends as this one does, so that a plain answer doesn't cost a render of its history."""
-    body, deployment = plan.body, attempt.deployment
-    key = (deployment.id, plan.backend.name, body["messages"][-1].get("role"), repr([*map(body.get, _SWITCHES)]))
-    if (may_open := _may_open.get(key)) is None:
-        _may_open[key] = False  # which stands if the server gives no answer
-        render = await plan.backend.prompt_end(deployment.server, _shortened(body))
-        may_open = _may_open[key] = families.opened_by(render) is not None
+    known = attempt.lessons.opens_thought
+    switches = [plan.body.get(name) for name in _SWITCHES]
+    ending = repr([plan.body["messages"][-1].get("role"), switches])
+    may_open = known.get(ending)
+    if may_open is None:
+        known[ending] = False  # which stands if the server gives no answer
+        render = await plan.backend.prompt_end(attempt.deployment.server, _shortened(plan.body))
+        may_open = families.opened_by(render) is not None
+        known[ending] = may_open
     return may_open
 
 

@@ -12,7 +12,7 @@ _NO_ASK = Ask(client_limit=None, cap=0, min_room=0)
 
 async def has_room(attempt: Attempt, body: Json, size: int) -> bool:
     """Whether the attempt's deployment would take it. An estimate is taken high: a wrong no costs only a wider one."""
-    window = attempt.deployment.watcher.window.tokens
+    window = attempt.window.tokens
     most_needed = estimate.prompt_bound(body, size) + attempt.settings.min_output_tokens
     if window is None or (most_needed < window and not estimate.has_media(body["messages"])):
         return True
@@ -22,12 +22,10 @@ async def has_room(attempt: Attempt, body: Json, size: int) -> bool:
 
 async def count(attempt: Attempt, body: Json, size: int) -> int | None:
     """The server's own count of its prompt, if it gives one in time."""
-    deployment = attempt.deployment
     body = body | {"messages": history.repair(body["messages"])[0]}
-    for mend in deployment.mends.in_order():
+    for mend in attempt.lessons.mends.in_order():
         body = mend.apply(body)
     with attempt.asking() as seconds:
-        prompt = await PromptCounter(deployment, body, size, seconds, use_memory=False).measure(
-            _NO_ASK, 0, needs_length=True
-        )
+        counter = PromptCounter(attempt, body, size, seconds, use_memory=False)
+        prompt = await counter.measure(_NO_ASK, 0, needs_length=True)
     return prompt.tokens if prompt.basis is Basis.COUNTED else None

@@ -7,6 +7,7 @@ from cachetools import TTLCache
 from litellm.router_utils import fallback_event_handlers as fallbacks
 
 from litellm_guards.core import Json
+from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.proxy.caller import key_of, own_metadata
 from litellm_guards.proxy.registry import Registry
 from litellm_guards.proxy.router import Router, order_of
@@ -19,6 +20,9 @@ class Health(IntEnum):
 
 
 _lately: TTLCache[str, Health] = TTLCache(1024, ttl=10)
+"""What the last request that failed to reach a deployment found."""
+_found_by: TTLCache[tuple[str, str | None], bool] = TTLCache(10_000, ttl=10)
+"""The deployments and the keys of those requests."""
 
 
 class Alternatives:
@@ -34,11 +38,18 @@ class Alternatives:
         self._tried_models.add(model)
         self._offered = {entry["model_info"]["id"]: entry for entry in entries}
 
-    def health(self, deployment_id: str) -> Health:
-        return _lately.get(deployment_id, self._found.get(deployment_id, Health.UP))
+    def health(self, deployment: Deployment, owner: str | None) -> Health:
+        """A request can fail by its own fault, as by a tiny time-out. So other keys wait for a probe to agree."""
+        own_finding = self._found.get(deployment.id, Health.UP)
+        if deployment.watcher.failure or (deployment.id, owner) in _found_by:
+            return _lately.get(deployment.id, own_finding)
+        return own_finding
 
-    def found_down(self, deployment_id: str, is_loading: bool) -> None:
-        self._found[deployment_id] = _lately[deployment_id] = Health.LOADING if is_loading else Health.DOWN
+    def found_down(self, deployment_id: str, owner: str | None, is_loading: bool) -> None:
+        health = Health.LOADING if is_loading else Health.DOWN
+        self._found[deployment_id] = health
+        _lately[deployment_id] = health
+        _found_by[deployment_id, owner] = True
 
     async def exist(self, registry: Registry, call: Json, deployment_id: str) -> bool:
         """Whether one that LiteLLM would try next is up. We ask those that we guard, and trust the others."""

@@ -147,7 +147,7 @@ class Guards(CustomLogger):
         """Have the client, and LiteLLM too, wait for as long as this deployment takes."""
         router, key, alternatives = self._registry.router, target.deployment.id, context.alternatives
         context.take_up(target.deployment.name, is_ours=True)
-        context.waiting.found_down = partial(alternatives.found_down, key)
+        context.waiting.found_down = partial(alternatives.found_down, key, context.caller.owner)
         context.waiting.has_alternative = partial(alternatives.exist, self._registry, dict(kwargs), key)
         return timeouts.as_on_chat(kwargs, (router.entry(key) or {}).get("litellm_params", {}))
 

@@ -12,12 +12,12 @@ from litellm.proxy.anthropic_endpoints.endpoints import count_tokens as count_by
 from litellm_guards.core import Json
 from litellm_guards.planning import room
 from litellm_guards.planning.attempt import Attempt
-from litellm_guards.proxy.caller import Key
+from litellm_guards.proxy.caller import Caller, Key
 from litellm_guards.proxy.dry_run import DryRuns
 from litellm_guards.proxy.models import targets_behind
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.telemetry.log import logger
-from litellm_guards.telemetry.record import Api
+from litellm_guards.telemetry.record import Api, Origin
 
 _PARAMETERS = tuple(inspect.signature(count_by_litellm).parameters)  # newer LiteLLM takes one more
 _COUNTED = ("model", "messages", "system", "tools")
@@ -32,7 +32,7 @@ def add_count_route(app: FastAPI, registry: Registry) -> None:
             body = await _body_of(request)
             targets = _enforced(registry, body, key)
             for target in targets[:_MOST_ASKED]:
-                if tokens := await _count_by_server(registry, target, body):
+                if tokens := await _count_by_server(registry, target, body, key):
                     return {"input_tokens": tokens}
         except Exception:
             logger.exception("guards: could not ask a server for its count, so LiteLLM gives its own")
@@ -61,9 +61,9 @@ def _enforced(registry: Registry, body: Json, key: UserAPIKeyAuth) -> list[Regis
     return sorted(enforced, key=lambda target: target.deployment.watcher.failure is not None)
 
 
-async def _count_by_server(registry: Registry, target: Registered, body: Json) -> int | None:
+async def _count_by_server(registry: Registry, target: Registered, body: Json, key: UserAPIKeyAuth) -> int | None:
     deployment = target.deployment
-    attempt = Attempt(deployment, deployment.settings, Api.MESSAGES)
+    attempt = Attempt(deployment, deployment.settings, Api.MESSAGES, origin=Origin(owner=Caller.of(key).owner))
     await attempt.read_window()
     entry = registry.router.entry(deployment.id)
     if entry is None or not deployment.watcher.guarded:

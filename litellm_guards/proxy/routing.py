@@ -63,9 +63,11 @@ class WindowFilter:
         return None if home is None or is_retry or targets[home].deployment.watcher.is_down else home
 
     def _leave_out_those_down(self) -> None:
-        health = self._context.alternatives.health
-        ailing = [key for key in self._targets if health(key) < Health.UP]
-        for key in [key for key in ailing if any(health(peer) > health(key) for peer in self._peers_of(key))]:
+        health = dict.fromkeys(self._entries, Health.UP)
+        for key, target in self._targets.items():
+            health[key] = self._context.alternatives.health(target.deployment, self._context.caller.owner)
+        ailing = [key for key in self._targets if health[key] < Health.UP]
+        for key in [key for key in ailing if any(health[peer] > health[key] for peer in self._peers_of(key))]:
             del self._entries[key], self._targets[key]
 
     def _peers_of(self, one: str) -> set[str]:
@@ -76,7 +78,7 @@ class WindowFilter:
 
     async def _read_windows(self) -> None:
         """Windows that were equal are read again only for a long request, and a slow server is not waited for."""
-        windows = {target.deployment.watcher.window.tokens for target in self._targets.values()}
+        windows = {self._window_of(target) for target in self._targets.values()}
         were_equal = len(windows) == 1 and None not in windows and len(self._targets) == len(self._entries)
         if were_equal and self._context.size is not None and self._context.size <= _FITS_ANY_WINDOW:
             return
@@ -84,11 +86,14 @@ class WindowFilter:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*readings), GRACE_SECONDS if were_equal else None)
 
+    def _window_of(self, target: Registered) -> int | None:
+        return target.deployment.window_for(self._context.caller.owner).tokens
+
     def _offer(self) -> list[Candidate]:
         tags, offer = self._deciding_tags(), []
         for key, entry in self._entries.items():
             watcher = self._targets[key].deployment.watcher if key in self._targets else None
-            window = watcher.window.tokens if watcher and watcher.guarded else None
+            window = self._window_of(self._targets[key]) if watcher and watcher.guarded else None
             if not (watcher and watcher.guarded) and self._is_standby(entry):
                 continue  # a hosted model that is there for an outage must not get each prompt that grows too long
             if window or not (watcher and watcher.failure):  # a server that we never reached is no place to send more

@@ -31,15 +31,17 @@ def add_window_routes(app: FastAPI, registry: Registry) -> None:
 
 
 async def _listing(named: list[tuple[str, Registered]], caller: Caller, *, force: bool) -> Json:
-    before = {watcher: watcher.window.tokens for watcher in (target.deployment.watcher for _, target in named)}
-    await asyncio.gather(*(watcher.read_now() if force else watcher.read_if_due() for watcher in before))
+    before = {target.deployment: target.deployment.window_for(caller.owner).tokens for _, target in named}
+    watchers = [deployment.watcher for deployment in before]
+    await asyncio.gather(*(watcher.read_now() if force else watcher.read_if_due() for watcher in watchers))
     guarded = [(name, target) for name, target in named if target.deployment.watcher.guarded]
-    return {"windows": [_row(name, target, caller, before[target.deployment.watcher]) for name, target in guarded]}
+    return {"windows": [_row(name, target, caller, before[target.deployment]) for name, target in guarded]}
 
 
 def _row(name: str, target: Registered, caller: Caller, tokens_before: int | None) -> Json:
     watcher = target.deployment.watcher
-    window, age = watcher.window, watcher.window.age(time.monotonic())
+    window = target.deployment.window_for(caller.owner)
+    age = window.age(time.monotonic())
     settings = target.deployment.settings.with_headers({}, caller.settings)
     return {
         "model": name,

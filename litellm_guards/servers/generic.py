@@ -10,6 +10,7 @@ from litellm_guards.core.traits import Traits
 from litellm_guards.generate.usage import Usage
 from litellm_guards.servers import continuation
 from litellm_guards.servers.continuation import STAND_IN, NoForm
+from litellm_guards.servers.quirks import Quirks
 from litellm_guards.servers.refusal import Refusal, Wordings
 from litellm_guards.servers.server import NoAnswer, Server, positive_int
 from litellm_guards.servers.upstream import Upstream
@@ -33,8 +34,7 @@ class Backend:
     """What to set where it loses a conversation's prompt."""
     _stream_options: ClassVar[tuple[str, ...]] = ("include_usage",)
     _usual_form = 0
-    """Which of `continuations` to send unchecked: the last that passed."""
-    _last_prompt = ""
+    """Which of `continuations` to send unchecked, where none has passed a check yet."""
 
     @staticmethod
     def openai_base(api_base: str) -> str:
@@ -77,7 +77,7 @@ class Backend:
         options = (body.get("stream_options") or {}) | dict.fromkeys(self._stream_options, True)
         return body | {"stream": True, "stream_options": options}
 
-    async def send(self, upstream: Upstream, body: Json) -> httpx.Response:
+    async def send(self, upstream: Upstream, body: Json, quirks: Quirks) -> httpx.Response:
         """Send a chat request. The request and the response, whose body is still unread, have OpenAI's shapes."""
         return await upstream.send(upstream.with_body(body, {} if self.traits.keeps_alive else {"connection": "close"}))
 
@@ -101,21 +101,25 @@ class Backend:
         """Each form of request that may take `thought` as finished, best first. `prompt` is the one it followed."""
         return []
 
-    async def carried_on(self, server: Server, body: Json, thought: str, seconds: float) -> Json:
+    async def carried_on(self, server: Server, body: Json, thought: str, seconds: float, quirks: Quirks) -> Json:
         """The form that renders as it should, or the usual one if no render comes in `seconds`. Raises `NoForm`.
 
         It is checked for each cut, since no server tells when its template has changed.
         """
-        prompt = self._last_prompt
+        prompt = quirks.last_prompt_end
         try:
             async with asyncio.timeout(seconds):
                 prompt = await self.prompt_end(server, body)
-                self._usual_form, self._last_prompt = await self._passing_form(server, body, prompt), prompt
+                quirks.continuation_form = await self._passing_form(server, body, prompt)
+                quirks.last_prompt_end = prompt
         except NoForm:
             raise
         except (NoAnswer, TimeoutError):
             pass
-        return self.continuations(body, thought, prompt)[self._usual_form]
+        forms = self.continuations(body, thought, prompt)
+        if quirks.continuation_form is None or quirks.continuation_form >= len(forms):
+            return forms[self._usual_form]
+        return forms[quirks.continuation_form]
 
     async def why_not_carried_on(self, server: Server) -> str | None:
         """None where a form passes. Raises `NoAnswer` where that can't be seen. Ask only of a model that is loaded."""

@@ -60,11 +60,13 @@ class LlamaCpp(Backend):
             except NoAnswer as failure:
                 if failure.status != 404:
                     raise
-                self._counts_in_one_step = False
         if has_media(body["messages"]):  # /tokenize would see the text alone
             return None
         text = {"model": server.model, "content": await self.prompt_end(server, body), "add_special": True}
-        return len((await server.post("/tokenize", text, **_NEVER_LOAD)).get("tokens") or ()) or None
+        tokens = (await server.post("/tokenize", text, **_NEVER_LOAD)).get("tokens")
+        # The server takes this very request here, so the 404 was about the route and holds for every key.
+        self._counts_in_one_step = False
+        return len(tokens or ()) or None
 
     async def prompt_end(self, server: Server, body: Json) -> str:
         prompt = (await server.post("/apply-template", body, **_NEVER_LOAD)).get("prompt")

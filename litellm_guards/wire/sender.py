@@ -90,7 +90,8 @@ class Sender:
             await (lock := _one_at_a_time.setdefault(deployment, asyncio.Lock())).acquire()
             self._lock = lock
         try:
-            response = await plan.backend.send(self._upstream, await self._planner.outgoing(plan))
+            outgoing = await self._planner.outgoing(plan)
+            response = await plan.backend.send(self._upstream, outgoing, self._attempt.lessons.quirks)
         except httpx.TransportError as error:
             if not is_unreachable(error):
                 raise
@@ -120,7 +121,7 @@ class Sender:
         is_silent = reply.is_silent or (isinstance(last, Finish) and not (last.usage and last.usage.output))
         if is_silent and self.plan.bounds.may_overflow and not has_output:
             return await self._after_overflow(servers.Refusal(None), has_output=False)
-        if isinstance(last, Finish) and (dropped := await truncated(self._attempt.deployment, self.plan, last.usage)):
+        if isinstance(last, Finish) and (dropped := await truncated(self._attempt, self.plan, last.usage)):
             return await self._after_overflow(dropped, has_output=True)
         if isinstance(last, Broken):
             return events[:-1] + await self._after_error(last, has_output=has_output)

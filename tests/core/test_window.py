@@ -20,11 +20,3 @@ def test_a_configured_window_stands_until_the_first_reading():
     assert (window.tokens, window.source, window.is_due(0, 1)) == (100, "configured", True)
     assert window.confirm(200, now=5) == Heal(100, 200, was_configured=True)
     assert (window.source, window.is_due(5.9, 1), window.is_due(6, 1)) == ("live", False, True)
-
-
-def test_a_refusals_lower_window_stands_until_the_listed_one_changes():
-    window = Window()
-    window.confirm(2048, 0)
-    assert [window.correct(4096), window.correct(1500)] == [None, Heal(2048, 1500, was_configured=False)]
-    assert (window.confirm(2048, 1), window.tokens) == (None, 1500)
-    assert window.confirm(8192, 2) == Heal(1500, 8192, was_configured=False)

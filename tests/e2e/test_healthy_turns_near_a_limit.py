@@ -242,8 +242,8 @@ class TestTellingTheTruth:
         reply = proxy.ask(serve(swap), stream=True)
         assert (reply.status, reply.error["code"]) == (400, "context_length_exceeded")
 
-    def test_an_error_that_no_mend_fits_is_tried_once_more_as_the_client_sent_it(self, proxy, serve, own, thinker):
+    def test_an_error_that_no_mend_fits_is_tried_again_and_then_as_the_client_sent_it(self, proxy, serve, own, thinker):
         relay = own(Relay(thinker.url))
         relay.overrides[CHAT] = failing(400, "no")
-        assert (proxy.ask(serve(relay)).status, len(relay.chats)) == (400, 2)
-        assert relay.chats[1].keys() == {"model", "messages", "stream"}
+        assert (proxy.ask(serve(relay)).status, len(relay.chats)) == (400, 3)
+        assert relay.chats[-1].keys() == {"model", "messages", "stream"}

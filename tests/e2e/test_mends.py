@@ -241,6 +241,27 @@ def test_a_model_that_sees_keeps_its_images_where_it_cannot_hear(proxy, watched)
     assert parts(relay.chats[-1]) == [LEFT_OUT.format("A recording"), LEFT_OUT.format("A video"), "image_url"]
 
 
+def test_an_image_in_a_shape_that_the_server_lacks_hides_no_other_image(proxy, watched):
+    model, relay = watched(QWEN35, sees=True)
+    from_mcp = {"type": "image", "data": base64.b64encode(png()).decode(), "mimeType": "image/png"}
+    for content, sent in [([from_mcp], [NO_IMAGE]), ([from_mcp, attached("chat", png())], [NO_IMAGE, "image_url"])]:
+        assert proxy.ask(model, [*said("user"), *tool_gave("chat", content)]).text == ANSWER
+        assert [part for part in parts(relay.chats[-1]) if part in (NO_IMAGE, "image_url")] == sent
+
+
+def test_a_mend_that_the_server_both_quotes_and_needs_is_kept(proxy, serve, own):
+    def refusal(body):
+        if "pattern" in str(body):
+            return error(400, "Pattern must start with '^', in: System role not supported")
+        return error(400, "System role not supported") if "system" in roles(body) else None
+
+    server = own(FakeServer())
+    server.refusal = refusal
+    declared = tools("chat", find={"type": "string", "pattern": "a"})
+    reply = proxy.ask(serve(server), said("system", "user"), tools=declared)
+    assert (reply.error, reply.headers["x-guards-mends"]) == (None, "schema, system_role")
+
+
 @pytest.mark.parametrize("broken", [png()[:45], b"<svg/>", b"RIFF\0\0\0\0WEBPVP8 "], ids=["torn", "svg", "webp"])
 def test_an_image_that_cannot_be_decoded_goes_alone(proxy, watched, api, broken):
     model, relay = watched(QWEN35, sees=True)
@@ -353,7 +374,7 @@ def test_where_a_mend_does_not_help_the_client_gets_the_first_refusal(proxy, ser
     )
     model = serve(server)
     reply = proxy.ask(model, history, stream=stream)
-    assert (reply.status, "must be at the beginning" in reply.error["message"], len(server.chats)) == (400, True, 3)
+    assert (reply.status, "must be at the beginning" in reply.error["message"], len(server.chats)) == (400, True, 4)
     turns = map(json.loads, (proxy.folder / "turns.jsonl").read_text().splitlines())
     assert [turn["mends"] for turn in turns if turn["model"] == model] == [[]]
     server.refusal = lambda body: None
@@ -365,7 +386,7 @@ def test_another_refusal_gets_no_mend(proxy, serve, own):
     server = own(FakeServer())
     server.overrides[CHAT] = failing(400, "The seed is too large.")
     assert proxy.ask(serve(server), said("user", "system", "user")).status == 400
-    assert [chat["messages"] for chat in server.chats] == [said("user", "system", "user")] * 2
+    assert [chat["messages"] for chat in server.chats] == [said("user", "system", "user")] * 3
 
 
 def test_observe_mode_mends_nothing(proxy, watched):

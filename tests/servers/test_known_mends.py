@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from litellm_guards.deployments import mends
+from litellm_guards.deployments import lessons
 
 
 @dataclass(frozen=True)
@@ -9,9 +9,12 @@ class Named:
 
 
 def test_a_mend_that_hides_images_has_to_be_shown_needed_again_each_minute(monkeypatch):
-    known, media, roles = mends.KnownMends(), Named("media"), Named("same_role")
-    monkeypatch.setattr(mends.time, "monotonic", lambda: 0)
-    assert (known.learn(media), known.learn(roles), known.in_order()) == (True, True, [media, roles])
-    monkeypatch.setattr(mends.time, "monotonic", lambda: 61)
+    known, media, roles = lessons.KnownMends(), Named("media"), Named("same_role")
+    monkeypatch.setattr(lessons.time, "monotonic", lambda: 0)
+    known.learn(media)
+    known.learn(roles)
+    assert known.in_order() == [media, roles]
+    monkeypatch.setattr(lessons.time, "monotonic", lambda: 61)
     assert known.in_order() == [roles]
-    assert (known.learn(media), media in known.in_order()) == (False, True)
+    known.learn(media)
+    assert media in known.in_order()

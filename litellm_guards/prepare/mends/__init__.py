@@ -6,36 +6,39 @@ result on each turn of a conversation. A `response_format` is never touched.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 from litellm_guards.core import Json
 from litellm_guards.prepare.mends import efforts, markers, messages, options, parts, tools
 from litellm_guards.prepare.mends.mend import Mend
 
-__all__ = ["Mend", "mend_for", "to_leave_out"]
+__all__ = ["Mend", "fields_named", "mend_for", "mends_for"]
 
 _KINDS = (messages.mends, parts.mends, markers.mends, tools.mends, efforts.mends, options.mends)
 _TEMPLATE_ERROR = "Jinja Exception:"  # llama.cpp quotes the template's source before this
 _PARSER_ERROR = "Failed to parse input"  # and after this what the model wrote, which may be any words
 
 
-def mend_for(body: Json, error_text: str) -> Mend | None:
-    """The first mend that answers this refusal and changes this body. The text is the reply's body or its message."""
-    refusal = _message_of(error_text).partition(_PARSER_ERROR)[0].rpartition(_TEMPLATE_ERROR)[2]
+def mends_for(body: Json, error_text: str) -> list[Mend]:
+    """The mends that answer this refusal and change this body, best first. The text is the reply or its message."""
+    refusal = _complaint_in(error_text).rpartition(_TEMPLATE_ERROR)[2]
     try:
-        return next((mend for kind in _KINDS for mend in kind(body, refusal) if mend.apply(body) is not body), None)
+        return [mend for kind in _KINDS for mend in kind(body, refusal) if mend.apply(body) is not body]
     except RecursionError:  # a schema nested hundreds deep, which the server is right to refuse
-        return None
+        return []
 
 
-def to_leave_out(added: set[str], status: int, error_text: str) -> set[str]:
-    """Of the fields that the guard added to a refused request: those that the error names, or else all.
+def mend_for(body: Json, error_text: str) -> Mend | None:
+    return next(iter(mends_for(body, error_text)), None)
 
-    `stream` goes only by name, as no thought can be cut without it. A 500 that names none is the server's own fault.
-    """
-    named = added & set(re.findall(r"\w+", _message_of(error_text).partition(_PARSER_ERROR)[0]))
-    return named - {"stream"} or (set() if status == 500 else added - {"stream"} or named)
+
+def fields_named(fields: Set[str], error_text: str) -> set[str]:
+    return set(re.findall(r"\w+", _complaint_in(error_text))) & fields
+
+
+def _complaint_in(error_text: str) -> str:
+    return _message_of(error_text).partition(_PARSER_ERROR)[0]
 
 
 def _message_of(error_text: str) -> str:

@@ -66,6 +66,17 @@ class WithoutKinds:
 
 
 @dataclass(frozen=True)
+class WithoutTypes:
+    """For a `type` that the server doesn't know, such as MCP's `image`. It may take the same kind under another."""
+
+    types: frozenset[str]
+    name = "media"
+
+    def apply(self, body: Json) -> Json:
+        return _with_notes(body, lambda _, part: _type(part) in self.types)
+
+
+@dataclass(frozen=True)
 class WithoutImages:
     digests: frozenset[bytes]
     name = "broken_image"
@@ -74,7 +85,7 @@ class WithoutImages:
         return _with_notes(body, lambda _, part: _kind(part) == _IMAGE and _digest(_url(part)) in self.digests)
 
 
-def mends(body: Json, refusal: str) -> Iterator[WithoutKinds | WithoutImages]:
+def mends(body: Json, refusal: str) -> Iterator[WithoutKinds | WithoutTypes | WithoutImages]:
     if match := _NO_SUCH_INPUT.search(refusal):
         yield WithoutKinds(frozenset({_captured(match)}))
     if _TEXT_ONLY.search(refusal):
@@ -84,12 +95,12 @@ def mends(body: Json, refusal: str) -> Iterator[WithoutKinds | WithoutImages]:
     if match := _NOT_IN_ROLE.search(refusal):
         yield WithoutKinds(frozenset(_NOUNS), role=_captured(match))
     if (match := _NAMED_TYPE.search(refusal)) and match[1] != "text":
-        yield WithoutKinds(frozenset({_KINDS.get(match[1], match[1])}))
+        yield WithoutTypes(frozenset({match[1]}))
+        yield WithoutKinds(frozenset({_KINDS.get(match[1], match[1])}))  # the server may have its own name for it
     if _UNNAMED_TYPE.search(refusal):
-        parts = list(_parts(body))
+        types = frozenset(map(_type, _parts(body)))
         for known in (_KNOWN_TO_ALL_BUILDS + _KNOWN_TO_NEW_BUILDS, _KNOWN_TO_ALL_BUILDS):
-            taken = {_kind(part) for part in parts if part.get("type") in known}
-            yield WithoutKinds(frozenset(map(_kind, parts)) - taken)
+            yield WithoutTypes(types.difference(known))
     if _UNREADABLE.search(refusal):  # it doesn't say which, so the least doubtful go first
         urls = (_url(part) for part in _parts(body) if _kind(part) == _IMAGE)
         inline = [(url, _decoded(url)) for url in urls if url.startswith("data:")]
@@ -107,8 +118,12 @@ def _parts(body: Json) -> Iterator[Json]:
             yield from (part for part in content if isinstance(part, dict))
 
 
+def _type(part: Json) -> str:
+    return str(part.get("type"))
+
+
 def _kind(part: Json) -> str:
-    name = str(part.get("type"))
+    name = _type(part)
     return _KINDS.get(name, name)
 
 

@@ -23,6 +23,7 @@ from litellm_guards.servers.ollama.models import (
     running,
 )
 from litellm_guards.servers.ollama.reply import translated
+from litellm_guards.servers.quirks import Quirks
 from litellm_guards.servers.refusal import Wordings
 from litellm_guards.servers.server import NoAnswer, Server, positive_int
 from litellm_guards.servers.upstream import Upstream
@@ -60,7 +61,6 @@ class Ollama(Backend):
         self._own = Modelfile()
         self._own_digest: object = None
         self._has_sent = False
-        self._takes_logprobs = True
 
     @classmethod
     def lists(cls, models: list[Json]) -> bool:
@@ -109,19 +109,20 @@ class Ollama(Backend):
             raise NoAnswer("its reply has no prompt", 200)
         return prompt
 
-    async def send(self, upstream: Upstream, body: Json) -> httpx.Response:
+    async def send(self, upstream: Upstream, body: Json, quirks: Quirks) -> httpx.Response:
         try:
             native = self._native(body, self._limit(upstream, body))
         except request.MALFORMED:  # its own words for what is wrong are better than ours
-            return await self._send_to_v1(upstream, body)
-        adds_logprobs = self._needs_logprobs(native, body)
+            return await self._send_to_v1(upstream, body, quirks)
+        adds_logprobs = not quirks.refuses_logprobs and self._needs_logprobs(native, body)
         response = await self._send_native(upstream, native | {"logprobs": True} if adds_logprobs else native, body)
         if adds_logprobs and _is_refused(response, (400, 500, 501)):
             # From 0.30, a model that runs on its GGUF's own template takes no logprobs beside tools.
             response = await self._send_native(upstream, native, body)
-            self._takes_logprobs &= not response.is_success
+            if response.is_success:
+                quirks.refuses_logprobs = True
         if not self._is_ollama_chat and _is_refused(response, _NOT_THIS_WAY):
-            return await self._send_to_v1(upstream, body)
+            return await self._send_to_v1(upstream, body, quirks)
         return response
 
     def _needs_logprobs(self, native: Json, body: Json) -> bool:
@@ -130,7 +131,7 @@ class Ollama(Backend):
         On MLX they would turn speculative decoding off.
         """
         is_watched = (body.get("stream_options") or {}).get("continuous_usage_stats")
-        may_add = self._takes_logprobs and not self._own.runs_on_mlx and not native.get("logprobs")
+        may_add = not self._own.runs_on_mlx and not native.get("logprobs")
         return bool(is_watched and may_add and native.get("tools"))
 
     async def _send_native(self, upstream: Upstream, native: Json, body: Json) -> httpx.Response:
@@ -140,12 +141,12 @@ class Ollama(Backend):
         self._has_sent = True
         return await translated(await upstream.send(outgoing), body, splits_thought=self._is_ollama_chat)
 
-    async def _send_to_v1(self, upstream: Upstream, body: Json) -> httpx.Response:
+    async def _send_to_v1(self, upstream: Upstream, body: Json, quirks: Quirks) -> httpx.Response:
         if isinstance(body.get(_CONTINUATION), _Continuation):
             body = {key: value for key, value in body.items() if key != _CONTINUATION} | {"reasoning_effort": "none"}
-        response = await super().send(upstream, body)
+        response = await super().send(upstream, body, quirks)
         if response.is_success:
-            self.traits = replace(self.traits, truncates=True)  # that route has no way to forbid it
+            quirks.truncates = True  # that route has no way to forbid it
         return response
 
     def _limit(self, upstream: Upstream, body: Json) -> int | None:
@@ -183,9 +184,9 @@ class Ollama(Backend):
         has_two_gaps = render.endswith("\n" * 3)  # a template's own, and the first form's content
         return not has_two_gaps and await super()._passes(server, continued, prompt, render)
 
-    async def carried_on(self, server: Server, body: Json, thought: str, seconds: float) -> Json:
+    async def carried_on(self, server: Server, body: Json, thought: str, seconds: float, quirks: Quirks) -> Json:
         started = time.monotonic()
-        continued = await super().carried_on(server, body, thought, seconds)
+        continued = await super().carried_on(server, body, thought, seconds, quirks)
         if body.get("tools") or not self._has_format(body):
             return continued
         # /api/chat applies a format only after a thought that it has seen, so this one goes as a bare prompt.
@@ -223,19 +224,24 @@ class OllamaGenerate(OllamaChat):
     """Under the prefix for `/api/generate`, where LiteLLM makes one text of a chat. Ours goes to `/api/chat`."""
 
     prefix = "ollama"
-    _takes_tools = True
 
-    async def send(self, upstream: Upstream, body: Json) -> httpx.Response:
+    async def send(self, upstream: Upstream, body: Json, quirks: Quirks) -> httpx.Response:
         """LiteLLM describes the tools in its text, so this prefix serves a model whose template has none too."""
-        response = await super().send(upstream, body)
-        if response.status_code == 400 and b"does not support tools" in await response.aread():
-            self._takes_tools = False
-            return await super().send(upstream, body)
-        return response
+        response = await super().send(upstream, body, quirks)
+        if response.status_code != 400 or b"does not support tools" not in await response.aread():
+            return response
+        # No probe has shown that yet, or this release doesn't list what a model can do.
+        try:
+            native = request.with_tools_as_text(self._native(body, self._limit(upstream, body)))
+        except request.MALFORMED:
+            return response
+        return await self._send_native(upstream, native, body)
 
     def _translate(self, body: Json) -> Json:
         native = super()._translate(body)
-        return native if self._takes_tools else request.with_tools_as_text(native)
+        if self._own.lacks_tools:
+            return request.with_tools_as_text(native)
+        return native
 
 
 def _is_refused(response: httpx.Response, statuses: tuple[int, ...]) -> bool:

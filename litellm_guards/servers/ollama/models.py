@@ -19,6 +19,7 @@ class Modelfile:
     trained_window: int | None = None
     is_remote: bool = False
     runs_on_mlx: bool = False
+    lacks_tools: bool = False
 
     @classmethod
     async def of(cls, server: Server, model: str) -> Self:
@@ -34,6 +35,7 @@ class Modelfile:
         architecture = about.get("general.architecture") if isinstance(about, dict) else None
         trained = positive_int(about, f"{architecture}.context_length")
         details = shown.get("details")
+        capabilities = shown.get("capabilities")
         return cls(
             weights[1] if weights else None,
             parameters.get("num_ctx"),
@@ -41,6 +43,7 @@ class Modelfile:
             trained,
             is_remote=bool(shown.get("remote_host")),
             runs_on_mlx=isinstance(details, dict) and details.get("format") == "safetensors",
+            lacks_tools=isinstance(capabilities, list) and "tools" not in capabilities,
         )
 
     def runs_as(self, other: Self) -> bool:
