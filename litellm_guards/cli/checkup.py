@@ -7,6 +7,7 @@ from contextlib import suppress
 from litellm_guards.cli.config_file import Config, Entry, resolved, variable_in
 from litellm_guards.cli.connection import Connection
 from litellm_guards.cli.findings import Finding, Problem
+from litellm_guards.cli.limits import limits_set, refused_routes, refused_under
 from litellm_guards.cli.misplaced import misplaced_in_entry
 from litellm_guards.cli.probe import probed
 from litellm_guards.cli.served import check_model
@@ -27,9 +28,11 @@ def stops_the_proxy(bad: SettingError) -> Problem:
 
 
 class Checkup:
+    """The check of one entry in `model_list`. `diagnose` runs it, and then collects what it found."""
+
     def __init__(self, config: Config, entry: Entry, base: Settings, variables: Mapping[str, str]) -> None:
         self._connection = Connection.of(config, entry, variables)
-        self._has_secret_manager = config.has_secret_manager
+        self._config = config
         self._info = resolved(entry.model_info, variables)
         self._settings, bad_settings = entry_settings(base, dict(entry) | {"model_info": self._info})
         self.finding = Finding(entry.model_name, configured_window=whole_number(self._info.get("max_input_tokens")))
@@ -52,65 +55,83 @@ class Checkup:
             self._add(problem)
 
     def _may_be_guarded(self) -> bool:
-        connection, mode = self._connection, self._settings.mode
-        self.finding.left_out = why = scope.why_left_out(connection.prefix, connection.api_base, self._info, mode)
+        """By its config alone. Raises a `Problem` that makes the server not worth asking."""
+        connection = self._connection
+        why = scope.why_left_out(connection.prefix, connection.api_base, self._info, self._settings.mode)
+        self.finding.left_out = why
         if not connection.model:
             raise Problem("it has no litellm_params.model", "set it, as in hosted_vllm/NAME")
         if connection.lacks_a_prefix and connection.is_local:
             raise Problem("its model has no prefix, so LiteLLM can't serve it", f"write hosted_vllm/{connection.model}")
         if why is None:
             return True
-        unset = None if connection.api_base else variable_in(connection.written.get("api_base"))
-        if unset and connection.prefix in scope.CHAT_PREFIXES:
-            raise Problem(f"{unset} is not set, so it has no api_base", f"set {unset}, or pass --env-file")
-        if self._info.get("guards") is not None and mode != "off":
+        if not connection.api_base and connection.prefix in scope.CHAT_PREFIXES:
+            self._blame_unset_variable("api_base")
+        if self._info.get("guards") is not None and self._settings.mode != "off":
             raise Problem(f"it has guards, but {why}", "use hosted_vllm/, openai/ or ollama_chat/, with an api_base")
         self._check_left_out(why)
         return False
 
+    def _blame_unset_variable(self, missing: str) -> None:
+        variable = variable_in(self._connection.written.get(missing))
+        if variable:
+            raise Problem(f"{variable} is not set, so it has no {missing}", f"set {variable}, or pass --env-file")
+
     def _check_left_out(self, why: str) -> None:
-        connection = self._connection
         if not self.is_local:
-            unset = None if connection.key else variable_in(connection.written.get("api_key"))
-            if unset and not self._has_secret_manager:
-                raise Problem(f"{unset} is not set, so it has no api_key", f"set {unset}, or pass --env-file")
-        elif self._info.get("mode") not in _CHAT_MODES:
+            if not self._connection.key and not self._config.has_secret_manager:
+                self._blame_unset_variable("api_key")
             return
-        elif self._settings.mode == "off":
+        if self._info.get("mode") not in _CHAT_MODES:
+            return
+        if self._settings.mode == "off":
             self._warn("it is not guarded, as its mode is off")
-        else:
-            fix = (
-                "use hosted_vllm/, with an api_base like http://127.0.0.1:8080/v1, or opt out with guards: {mode: off}"
-            )
-            raise Problem(f"it looks self-hosted, and is not guarded: {why}", fix)
+            return
+        fix = "use hosted_vllm/, with an api_base like http://127.0.0.1:8080/v1, or opt out with guards: {mode: off}"
+        raise Problem(f"it looks self-hosted, and is not guarded: {why}", fix)
 
     async def _check_server(self, server: Server) -> None:
-        finding, connection = self.finding, self._connection
-        watcher = await probed(server, self._settings, opted_in=scope.opted_in(connection.prefix, self._info))
-        if failure := watcher.failure:
-            is_key = failure.endswith(("401", "403"))
-            form = "it has no /v1" if connection.prefix in BY_PREFIX else "it ends in /v1"
-            fix = "correct api_key" if is_key else f"start the server, or correct api_base ({form})"
-            self._add(Problem(f"its server was asked, but {failure}", fix))
-        elif problem := connection.missing_key():
-            self._add(problem)
+        watcher = await probed(server, self._settings, opted_in=scope.opted_in(self._connection.prefix, self._info))
+        failure = watcher.failure
+        self._check_access(failure)
         if not watcher.guarded:
-            finding.left_out = failure or watcher.why_left_out or "its server lists no model"
+            self.finding.left_out = failure or watcher.why_left_out or "its server lists no model"
             if not failure and self.is_local:
-                self._check_left_out(finding.left_out)
+                self._check_left_out(self.finding.left_out)
             return
         if not failure:
+            self.finding.server = watcher.backend.name
             await self._check_model(server, watcher)
         if self._settings.mode == "observe":
             self._warn("its mode is observe, so the guard records its turns and saves none")
-        finding.server, finding.live_window = None if failure else watcher.backend.name, watcher.window.live
-        abilities = {
-            "window": watcher.window.live,
-            "count": watcher.backend.traits.can_count,
-            "answer": not failure and await self._check_answering(server, watcher),
-        }
-        finding.guarded = ["cap", "budget", *(name for name, has_it in abilities.items() if has_it)]
+        self.finding.live_window = watcher.window.live
+        self.finding.guarded = await self._abilities(server, watcher)
         self._check_window(watcher.window, can_tell=bool(failure) or watcher.backend.tells_window())
+        self._check_budget(watcher.window)
+        self._check_limits()
+
+    def _check_access(self, failure: str | None) -> None:
+        if not failure:
+            problem = self._connection.missing_key()
+            if problem:
+                self._add(problem)
+            return
+        if failure.endswith(("401", "403")):
+            fix = "correct api_key"
+        else:
+            form = "it has no /v1" if self._connection.prefix in BY_PREFIX else "it ends in /v1"
+            fix = f"start the server, or correct api_base ({form})"
+        self._add(Problem(f"its server was asked, but {failure}", fix))
+
+    async def _abilities(self, server: Server, watcher: Watcher) -> list[str]:
+        abilities = ["cap", "budget"]
+        if watcher.window.live:
+            abilities.append("window")
+        if watcher.backend.traits.can_count:
+            abilities.append("count")
+        if not watcher.failure and await self._check_answering(server, watcher):
+            abilities.append("answer")
+        return abilities
 
     async def _check_model(self, server: Server, watcher: Watcher) -> None:
         with suppress(NoAnswer, TimeoutError):  # a gateway may hide the routes that tell
@@ -143,12 +164,16 @@ class Checkup:
             return None
 
     def _check_window(self, window: Window, *, can_tell: bool) -> None:
-        settings, configured = self._settings, self.finding.configured_window
+        configured = self.finding.configured_window
         if not configured and not window.tokens and not can_tell:
             self._warn("its server does not tell its context window, so no request is fitted; set max_input_tokens")
         if configured and window.live and window.clamp(configured) != window.tokens:
             fix = "remove max_input_tokens, or set context_cap to hold the window lower"
             self._add(Problem(f"max_input_tokens is {configured}, which is stale: the server has {window.live}", fix))
+
+    def _check_budget(self, window: Window) -> None:
+        settings = self._settings
+        configured = self.finding.configured_window
         bounds = {
             "window": window.tokens or (configured and window.clamp(configured)),
             "max_output_tokens": settings.max_output_tokens,
@@ -158,6 +183,15 @@ class Checkup:
         if room and settings.max_thinking_tokens and settings.max_thinking_tokens + settings.min_output_tokens > room:
             problem = f"a budget of {settings.max_thinking_tokens} and an answer can't fit in its {name} of {room}"
             self._add(Problem(problem, f"set max_thinking_tokens to {budget_within(room)} or so, or raise its {name}"))
+
+    def _check_limits(self) -> None:
+        limits = limits_set(self._settings)
+        if not limits:
+            return
+        names = " and ".join(limits)
+        self._note(f"to enforce {names}, the proxy refuses {refused_under(limits)}")
+        for path in refused_routes(self._config, self._connection.api_base):
+            self._warn(f"to enforce {names}, the proxy refuses what may generate text on the pass-through route {path}")
 
     def _add(self, problem: Problem) -> None:
         self.problems.append(Problem(f"{self.finding.model}: {problem.problem}", problem.fix))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from litellm_guards.cli.limits import REFUSED_UNDER_A_BUDGET
+from litellm_guards.cli.limits import refused_under
 from litellm_guards.cli.log_totals import LogTotals, add_up
 from litellm_guards.cli.output import AsJson, exit_on_input_error, show, show_json, show_table
 from litellm_guards.cli.rereading import Rereading
@@ -78,7 +78,7 @@ def _summary(model: str, traffic: Traffic, rereading: Rereading | None) -> Json:
         "budgets": [asdict(traffic.effect(budget)) for budget in BUDGETS],
         "recommended_budget": budget,
         "config": budget and f"guards: {{max_thinking_tokens: {budget}}}",
-        "config_refuses": budget and REFUSED_UNDER_A_BUDGET,
+        "config_refuses": budget and refused_under(["max_thinking_tokens"]),
         "read_again": rereading and rereading.as_json(),
         "notes": _notes_on_thinking(traffic) + _notes_on_budget(traffic, budget),
     }
@@ -158,7 +158,7 @@ def _show_summary(summary: Json) -> None:
         show(note, "yellow")
     if summary["config"]:
         show(f"Recommended, under its model_info:  {summary['config']}", "green")
-        show(f"With a budget set, the proxy refuses what it can't hold to it: {summary['config_refuses']}.")
+        show(f"A budget that you set must hold, so the proxy will then refuse {summary['config_refuses']}.")
     show("")
 
 

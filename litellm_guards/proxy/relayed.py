@@ -4,26 +4,18 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-import httpx
-
 from litellm_guards.core import Json
+from litellm_guards.planning import pass_through
 from litellm_guards.proxy.caller import Caller
 from litellm_guards.proxy.errors import refused
 from litellm_guards.proxy.registry import Registered, Registry
 
 PASS_THROUGH = "pass_through_endpoint"
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 def is_at(url: object, target: Registered) -> bool:
     """Whether the URL is any route of this deployment's server."""
-    try:
-        asked, base = httpx.URL(str(url)), httpx.URL(str(target.config.endpoint.api_base))
-    except httpx.InvalidURL:
-        return False
-    is_same_host = asked.host == base.host or {asked.host, base.host} <= set(_THIS_MACHINE)
-    root = base.path.rstrip("/").removesuffix("/v1")
-    return is_same_host and asked.port == base.port and f"{asked.path}/".startswith(f"{root}/")
+    return pass_through.route_at(url, target.config.endpoint.api_base) is not None
 
 
 async def check_pass_through(registry: Registry, data: Json, caller: Caller) -> None:
@@ -39,8 +31,9 @@ async def check_pass_through(registry: Registry, data: Json, caller: Caller) -> 
     def checked(*args: Any, **kwargs: Any) -> object:
         sent = kwargs.get("additional_args") or {}
         method = (logging.model_call_details.get("passthrough_logging_payload") or {}).get("request_method")
-        for target in limited if method != "GET" else ():
-            if target.deployment.watcher.guarded and is_at(sent.get("api_base"), target):
+        for target in limited:
+            route = pass_through.route_at(sent.get("api_base"), target.config.endpoint.api_base)
+            if route is not None and target.deployment.watcher.guarded and pass_through.may_generate(method, route):
                 why = caller.limits_on(target.deployment.settings).why_refuse("a pass-through route")
                 raise refused(str(why), target.deployment.name)
         return pre_call(*args, **kwargs)

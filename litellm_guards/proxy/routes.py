@@ -7,14 +7,18 @@ LiteLLM adds is closed to a caller with limits, and not open.
 import math
 
 from litellm_guards.core import Json
+from litellm_guards.planning import pass_through
 from litellm_guards.planning.set_limits import SetLimits, most_output
 
 WEBSOCKET = "_aresponses_websocket"
 TRANSLATED = (WEBSOCKET, "agenerate_content", "agenerate_content_stream")
 """LiteLLM turns these into calls of an API that the guard knows."""
 
+_PASS_THROUGH_TO_A_MODEL = "allm_passthrough_route"
+"""As under `/vllm/`, where the body names one of the router's models."""
+
 _NO_GENERATION = {
-    *("embedding", "rerank", "moderation", "transcription", "speech", "image", "file"),
+    *("embedding", "rerank", "moderation", "transcription", "speech", "image", "video", "file"),
     *("get", "list", "retrieve", "cancel", "delete"),
 }
 """Words in LiteLLM's names for types of call, such as `aget_responses` and `acreate_file`."""
@@ -46,6 +50,10 @@ def may_generate(call_type: str) -> bool:
 
 def why_refuse(limits: SetLimits, kwargs: Json, call_type: str) -> str | None:
     """For a call that LiteLLM sends with no part for the guard."""
+    if call_type == _PASS_THROUGH_TO_A_MODEL:
+        route = "/" + str(kwargs.get("endpoint")).lstrip("/")
+        generates = pass_through.may_generate(kwargs.get("method"), route)
+        return limits.why_refuse("a pass-through route") if generates else None
     if call_type != "atext_completion":
         return limits.why_refuse("this route")
     extra = kwargs.get("extra_body") or {}

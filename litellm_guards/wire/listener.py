@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 
 import httpx
 
-from litellm_guards.generate.events import Event, Prepared, PromptEnd, Tick
+from litellm_guards.generate.events import Broken, Event, Prepared, PromptEnd, Tick
 from litellm_guards.generate.reader import Reader
 from litellm_guards.moves import RenderPrompt
 from litellm_guards.planning.attempt import Attempt
@@ -23,6 +23,7 @@ from litellm_guards.wire import responses
 from litellm_guards.wire.errors import failure_of
 from litellm_guards.wire.replay import replayed
 from litellm_guards.wire.reply import Reply
+from litellm_guards.wire.server_error import server_error
 
 _LAST_WAIT_SECONDS = 0.5
 
@@ -44,6 +45,7 @@ class Listener(httpx.AsyncByteStream):
                 yield piece
             await self._overhear(None)
         except Exception as error:
+            self._attempt.error = server_error(error, self._plan.body)
             await self._end(failure_of(error))
             raise
         finally:
@@ -59,6 +61,8 @@ class Listener(httpx.AsyncByteStream):
             return
         try:
             events, now = self._reply.decode(piece), time.monotonic()
+            if events and isinstance(events[-1], Broken):
+                self._attempt.error = server_error(events[-1].error, self._plan.body)
             if self._reply.is_whole:
                 events = replayed(events)
             elif events and self._turn.has_begun and now >= self._turn.alarm:

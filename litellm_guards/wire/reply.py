@@ -11,6 +11,7 @@ import orjson
 from litellm_guards.core import Json
 from litellm_guards.generate.events import Broken, Event
 from litellm_guards.generate.reader import Reader
+from litellm_guards.planning.progress import Progress
 from litellm_guards.wire.decode import EventDecoder
 from litellm_guards.wire.errors import BrokenStream, ErrorReply
 
@@ -27,6 +28,8 @@ class Reply:
         """Whether it is one JSON document, and no stream. Neither `stream` nor the content type says so for sure."""
         self.is_silent = False
         """Whether it just ended, with no finish reason and no error."""
+        self.on_progress: Callable[[Progress | None], None] = lambda _: None
+        """Told each time that the server says how much of the prompt it has read."""
         self._as_chunk = as_chunk
         self._pieces = response.aiter_bytes()
         self._decoder = EventDecoder()
@@ -99,8 +102,21 @@ class Reply:
     def _read(self, chunk: Json) -> list[Event]:
         # Raised with no context: LiteLLM blames the client for any error that has an AttributeError behind it.
         with suppress(AttributeError, LookupError, TypeError):
+            if "prompt_progress" in chunk:  # the guard asked for it, so it goes no further
+                self.on_progress(Progress.of(chunk.pop("prompt_progress")))
+                if _says_nothing(chunk):
+                    return []
             return self.reader.read(chunk)
         raise BrokenStream("the server sent a chunk that is not in the form of a chat completion")
+
+
+def _says_nothing(chunk: Json) -> bool:
+    """Whether it has no output and no finish reason. llama.cpp gives the role again with the first token."""
+    for choice in chunk.get("choices") or ():
+        delta = choice.get("delta") or {}
+        if choice.get("finish_reason") or any(value for name, value in delta.items() if name != "role"):
+            return False
+    return True
 
 
 def _loosely_parsed(data: str) -> Json:

@@ -25,6 +25,7 @@ from litellm_guards.wire.listener import Listener
 from litellm_guards.wire.merge import Load
 from litellm_guards.wire.responses import as_chat_request
 from litellm_guards.wire.sender import REFUSALS, Sender
+from litellm_guards.wire.server_error import server_error
 from litellm_guards.wire.stream import GuardedStream
 from litellm_guards.wire.waiting import Waiting
 
@@ -119,12 +120,14 @@ class GuardTransport(httpx.AsyncBaseTransport):
             response = await upstream.send(upstream.request)
         except httpx.TransportError as failure:
             self._attempt.is_server_down = is_unreachable(failure)
+            self._attempt.error = server_error(failure, plan.body)
             raise
         if response.is_success:
             self._attempt.plan = plan = await planner.if_window_changed(plan) or plan
             return self._overheard(plan, response)
         error = ErrorReply(response.status_code, await response.aread(), response.headers)
         self._attempt.is_server_down = error.is_loading
+        self._attempt.error = server_error(error, plan.body)
         if refusal := servers.read_refusal(error.body):
             self._attempt.plan = await planner.after_overflow(plan, refusal)
         elif error.status in REFUSALS:

@@ -305,7 +305,30 @@ def test_settings_for_all_models_are_read(doctor, small):
     result = doctor(
         config(deployment("m", small.api_base), callback_settings={"guards": guards}), "--json", BUDGET="99"
     )
-    assert (result.data["problems"], result.data["notes"]) == ([], [])
+    assert result.data["problems"] == []
+
+
+def test_it_names_what_a_set_limit_will_refuse(doctor, thinker):
+    routes = [
+        {"path": "/all", "target": thinker.url, "include_subpath": True},
+        {"path": "/generate", "target": f"{thinker.url}/completion"},
+        {"path": "/count", "target": f"{thinker.url}/tokenize"},
+        {"path": "/read", "target": thinker.url, "methods": ["GET"]},
+        {"path": "/elsewhere", "target": "http://127.0.0.1:1/completion"},
+        "junk",
+    ]
+
+    def found(**guards):
+        model = deployment("m", thinker.api_base, guards=guards)
+        return doctor(config(model, general_settings={"pass_through_endpoints": routes}), "--json").data
+
+    for limit, value in {"max_thinking_tokens": 2000, "max_turn_seconds": 60, "effort_budgets": {"low": 9}}.items():
+        data = found(**{limit: value})
+        [note] = data["notes"]
+        assert (limit in note, "/v1/completions" in note, data["problems"]) == (True, True, [])
+        assert [warning.split()[-1] for warning in data["warnings"]] == ["/all", "/generate"]
+    assert (found()["notes"], found()["warnings"]) == ([], [])
+    assert found(max_thinking_tokens=2000, mode="observe")["notes"] == []
 
 
 def test_a_setting_that_nothing_reads_is_shown_its_place(doctor, thinker):

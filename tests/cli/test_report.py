@@ -80,6 +80,22 @@ def test_an_observed_cut_hides_nothing_unless_the_thought_never_ended(report):
     assert report(lines, "--json").data["models"][0]["thoughts_cut_short"] == 1
 
 
+def test_the_advice_on_a_short_observed_log_agrees_with_itself(report):
+    lines = [line(100, mode="observe")] * 56 + [cut(3000, mode="observe", cause="client_limit")]
+    [model] = report(lines, "--json").data["models"]
+    assert model["recommended_budget"] == 500
+    assert [note for note in model["notes"] if "observe" in note or "too few" in note] == []
+    assert "mode: observe" in report([*lines, cut(1000)], "--json").data["models"][0]["notes"][0]
+
+
+def test_a_recommendation_comes_with_what_it_will_refuse(report):
+    lines = [line(100)] * 30
+    refused = report(lines, "--json").data["models"][0]["config_refuses"]
+    assert "/v1/completions" in refused
+    assert refused in report(lines).stdout
+    assert report(lines[1:], "--json").data["models"][0]["config_refuses"] is None
+
+
 def test_a_line_torn_anywhere_is_skipped_with_a_note(report):
     whole = line(100)
     data = report([whole, *(whole[:end] for end in range(1, len(whole)))], "--json").data

@@ -280,6 +280,18 @@ def test_a_pass_through_route_is_refused_only_where_it_leads_to_a_limited_server
     assert hosted.chats == [body] * 2
 
 
+@pytest.mark.parametrize("route", ["/tokenize", "/v1/rerank"])
+def test_a_pass_through_route_that_generates_nothing_is_served(behind_pass_through, serve, server, team, route):
+    local, _ = behind_pass_through
+    local.overrides[route] = answering(results=[7])
+    for path in ("/open-local", "/vllm"):
+        assert team.post(path + route, json={"content": "Hello"}).json() == {"results": [7]}
+
+    server.overrides[route] = answering(results=[8])
+    model = serve(server, params={"api_base": server.url})
+    assert team.post(f"/vllm{route}", json={"model": model, "prompt": "Hello"}).json() == {"results": [8]}
+
+
 def test_a_hosted_provider_and_a_callers_own_server_are_never_refused(serve, server, own, team):
     theirs = own(FakeLlama())
     model = serve(server, params={"configurable_clientside_auth_params": ["api_base"]})
