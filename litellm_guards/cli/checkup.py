@@ -136,7 +136,8 @@ class Checkup:
     async def _check_model(self, server: Server, watcher: Watcher) -> None:
         with suppress(NoAnswer, TimeoutError):  # a gateway may hide the routes that tell
             async with asyncio.timeout(self._settings.probe_timeout_seconds):
-                if warning := await check_model(server, watcher.backend):
+                warning = await check_model(server, watcher.backend)
+                if warning:
                     self._warn(warning)
 
     async def _check_answering(self, server: Server, watcher: Watcher) -> bool:
@@ -146,7 +147,8 @@ class Checkup:
             setting = "on_thinking_cut is stop" if choice == "stop" else "rescue is off"
             self._note(f"{setting}, so a client that does not steer gets no answer after thinking is cut")
             return False
-        if why := await self._why_it_cannot_continue(server, watcher):
+        why = await self._why_it_cannot_continue(server, watcher)
+        if why:
             self._note(f"after its thinking is cut it is asked again for an answer, which takes longer: {why}")
         return True
 
@@ -179,8 +181,11 @@ class Checkup:
             "max_output_tokens": settings.max_output_tokens,
             "max_tokens": client_limit(self._connection.params),
         }
-        room, name = min(((tokens, name) for name, tokens in bounds.items() if tokens), default=(0, ""))
-        if room and settings.max_thinking_tokens and settings.max_thinking_tokens + settings.min_output_tokens > room:
+        known = [(tokens, name) for name, tokens in bounds.items() if tokens]
+        if not (known and settings.max_thinking_tokens):
+            return
+        room, name = min(known)
+        if settings.max_thinking_tokens + settings.min_output_tokens > room:
             problem = f"a budget of {settings.max_thinking_tokens} and an answer can't fit in its {name} of {room}"
             self._add(Problem(problem, f"set max_thinking_tokens to {budget_within(room)} or so, or raise its {name}"))
 

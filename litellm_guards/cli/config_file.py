@@ -1,4 +1,8 @@
-"""Reads a LiteLLM config as LiteLLM does, without importing it."""
+"""Reads a LiteLLM config as LiteLLM does.
+
+LiteLLM's own loader won't do: it takes seconds to import, starts a secret manager, and replaces each `os.environ/NAME`,
+whose name `doctor` needs for its fixes and `init --add` must keep.
+"""
 
 import os
 from collections import deque
@@ -87,7 +91,8 @@ def resolved(section: Json, variables: Mapping[str, str] = os.environ, depth: in
     def resolve(value: Any) -> Any:
         if isinstance(value, dict) and depth > 1:
             return resolved(value, variables, depth - 1)
-        if (name := variable_in(value)) is None:
+        name = variable_in(value)
+        if name is None:
             return value
         return variables.get(name) if name.isprintable() else None
 
@@ -97,22 +102,33 @@ def resolved(section: Json, variables: Mapping[str, str] = os.environ, depth: in
 def _with_includes(root: Path) -> Json:
     """Breadth first, each file once. A list is extended, and any other value is replaced."""
     config: Json = {}
-    waiting, seen = deque([root]), set()
+    waiting = deque([root])
+    seen = set()
     while waiting:
-        if (real_path := os.path.realpath(path := waiting.popleft())) in seen:
+        path = waiting.popleft()
+        real_path = os.path.realpath(path)
+        if real_path in seen:
             continue
         seen.add(real_path)
         part = _read_yaml(path)
-        names = part.pop("include", [])
-        if not isinstance(names, list) or not all(isinstance(name, str) and name.isprintable() for name in names):
-            raise InputError(f"{path}: include should be a list of paths")
-        for name in names:
-            places = (path.parent / name, root.parent / name)
-            waiting.append(next(filter(os.path.exists, places), places[0]))
+        waiting += _included(part.pop("include", []), path, root)
         for key, value in part.items():
-            extends = isinstance(value, list) and isinstance(config.get(key), list)
-            config[key] = config[key] + value if extends else value
+            if isinstance(value, list) and isinstance(config.get(key), list):
+                config[key] = config[key] + value
+            else:
+                config[key] = value
     return config
+
+
+def _included(names: object, path: Path, root: Path) -> list[Path]:
+    """Each is beside the file that names it, or else beside the first file."""
+    if not isinstance(names, list) or not all(isinstance(name, str) and name.isprintable() for name in names):
+        raise InputError(f"{path}: include should be a list of paths")
+    paths = []
+    for name in names:
+        places = (path.parent / name, root.parent / name)
+        paths.append(next(filter(os.path.exists, places), places[0]))
+    return paths
 
 
 def _read_yaml(path: Path) -> Json:
@@ -129,12 +145,8 @@ def _read_yaml(path: Path) -> Json:
     except yaml.MarkedYAMLError as error:  # its own message quotes the line, which may hold a key
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line} is not valid YAML: {error.problem}") from None
-    except (
-        yaml.YAMLError,
-        ValueError,
-        LookupError,
-        AttributeError,
-    ) as error:  # a bad value under a tag, as in !!bool x
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        # PyYAML raises the last three for a bad value under a tag, as in `!!bool x`.
         raise InputError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply to read") from None

@@ -28,6 +28,8 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 @dataclass(frozen=True, repr=False)
 class Connection:
+    """A deployment's address, key and headers, with LiteLLM's fallbacks for each. `Checkup` asks its server by it."""
+
     written: Json
     """The deployment's `litellm_params` over its named credential, as they stand in the config."""
     params: Json
@@ -52,12 +54,14 @@ class Connection:
 
     @property
     def _prefix_and_model(self) -> tuple[str, str]:
-        model, provider = (str(self.params.get(name) or "") for name in ("model", "custom_llm_provider"))
+        model = str(self.params.get("model") or "")
+        provider = str(self.params.get("custom_llm_provider") or "")
         return scope.split_model(model, provider)
 
     @property
     def api_base(self) -> str:
-        own, shared = self.params.get("base_url") or self.params.get("api_base"), self.shared.get("api_base")
+        own = self.params.get("base_url") or self.params.get("api_base")
+        shared = self.shared.get("api_base")
         if self.prefix in BY_PREFIX:
             return str(shared or own or self._variable("API_BASE") or OllamaChat.default_base)
         if self.prefix == "openai":
@@ -92,10 +96,9 @@ class Connection:
         return Problem(f"it has no api_key, so under {self.prefix}/ LiteLLM fails each request", fix)
 
     def server(self, pool: httpx.AsyncClient) -> Server:
-        if not is_header_safe(self.key) or self.key != self.key.strip():
+        if not _fits_a_header(self.key):
             raise Problem("its api_key has a character that no header can hold", "look for a blank or a curly quote")
-        shared = {"headers": self.shared.get("headers")}
-        headers = _headers(self.params, "headers") or _headers(shared, "headers")
+        headers = _headers(self.params, "headers") or _headers(self.shared, "headers")
         headers |= _headers(self.params, "extra_headers")
         try:
             return Server.at(self.api_base, self.model, self.key, headers, lambda: pool, self.prefix, self.params)
@@ -103,19 +106,28 @@ class Connection:
             raise Problem("its api_base is not a valid URL", "write it like http://127.0.0.1:8080/v1") from None
 
     def pool(self) -> httpx.AsyncClient:
-        choices = (self.params.get("ssl_verify"), self.shared.get("ssl_verify"), os.environ.get("SSL_VERIFY", True))
-        word = str(next(choice for choice in choices if choice is not None))
-        try:
-            is_switch = word.lower() in ("true", "false")
-            verify = word.lower() == "true" if is_switch else ssl.create_default_context(cafile=word)
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or "it is no path"
-            raise Problem(f"its ssl_verify can't be used: {reason}", "name a file of CA certificates") from None
+        verify = self._ssl_verify()
         try:
             return httpx.AsyncClient(verify=verify)
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:  # its message may quote a password
             problem = f"the environment's network settings can't be used ({type(error).__name__})"
             raise Problem(problem, "check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE") from None
+
+    def _ssl_verify(self) -> bool | ssl.SSLContext:
+        """It is a switch, or the path of a file of certificates."""
+        choices = (self.params.get("ssl_verify"), self.shared.get("ssl_verify"), os.environ.get("SSL_VERIFY", True))
+        chosen = str(next(choice for choice in choices if choice is not None))
+        if chosen.lower() in ("true", "false"):
+            return chosen.lower() == "true"
+        try:
+            return ssl.create_default_context(cafile=chosen)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or "it is no path"
+            raise Problem(f"its ssl_verify can't be used: {reason}", "name a file of CA certificates") from None
+
+
+def _fits_a_header(text: str) -> bool:
+    return is_header_safe(text) and text == text.strip()
 
 
 def _headers(section: Json, field_name: str) -> dict[str, str]:
@@ -127,6 +139,6 @@ def _headers(section: Json, field_name: str) -> dict[str, str]:
             raise Problem(f"its {field_name} has a name that no header can have", "write each as NAME: VALUE")
         if value is None:
             raise Problem(f"{name} in its {field_name} has no value", "give it one, or set the variable that it names")
-        if isinstance(value, dict | list) or not is_header_safe(text := str(value)) or text != text.strip():
+        if isinstance(value, dict | list) or not _fits_a_header(str(value)):
             raise Problem(f"{name} in its {field_name} has a value that no header can hold", "use plain ASCII text")
     return {name: str(value) for name, value in headers.items()}

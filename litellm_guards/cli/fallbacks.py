@@ -35,32 +35,50 @@ def _setting(config: Config, name: str) -> object:
 
 
 def _rules(config: Config) -> dict[str, list[str]]:
-    written, default = _setting(config, "fallbacks") or [], _setting(config, "default_fallbacks")
+    """The fallbacks of each model, or of `*` for any other."""
+    written = _setting(config, "fallbacks") or []
     if not isinstance(written, list) or not all(isinstance(rule, dict) and len(rule) == 1 for rule in written):
         raise Problem("fallbacks is malformed, so the proxy will not start", _FORM)
+    default = _setting(config, "default_fallbacks")
+    if default:
+        written = [*written, {_ANY_MODEL: default}]
+
     rules: dict[str, list[str]] = {}
-    for rule in [*written, *([{_ANY_MODEL: default}] if default else [])]:
+    for rule in written:
         [(model, targets)] = rule.items()
         if model == "model" and isinstance(targets, str):  # the form of a request's own fallbacks
-            model, targets = _ANY_MODEL, [*rules.get(_ANY_MODEL, ()), targets]
-        if not isinstance(targets, list):
+            rules.setdefault(_ANY_MODEL, []).append(targets)
+        elif not isinstance(targets, list):
             raise Problem(f"the fallbacks of {model} are not a list, so the proxy will not start", _FORM)
-        if model == _ANY_MODEL or model not in rules:
-            rules[str(model)] = [str(target.get("model") if isinstance(target, dict) else target) for target in targets]
+        elif model == _ANY_MODEL or model not in rules:  # a model's first rule holds, but the last one for `*`
+            rules[str(model)] = [_model_named_by(target) for target in targets]
     return rules
+
+
+def _model_named_by(value: object) -> str:
+    """A fallback or an alias is a name, or a mapping that has the name under `model`."""
+    return str(value.get("model") if isinstance(value, dict) else value)
 
 
 def _reached(model: str, rules: dict[str, list[str]]) -> Iterator[str]:
     """A fallback that overflows too has fallbacks of its own."""
-    waiting, seen = [model], {model}
+    waiting = [model]
+    seen = {model}
     while waiting:
-        name = waiting.pop()
-        own = [targets for key, targets in rules.items() if key != _ANY_MODEL and _is_rule_for(key, name)]
-        for target in rules.get(name, own[0] if own else rules.get(_ANY_MODEL, [])):
+        for target in _fallbacks_of(waiting.pop(), rules):
             if target not in seen:
                 seen.add(target)
                 waiting.append(target)
                 yield target
+
+
+def _fallbacks_of(name: str, rules: dict[str, list[str]]) -> list[str]:
+    if name in rules:
+        return rules[name]
+    for key, targets in rules.items():
+        if key != _ANY_MODEL and _is_rule_for(key, name):
+            return targets
+    return rules.get(_ANY_MODEL, [])
 
 
 def _is_rule_for(key: str, name: str) -> bool:
@@ -71,7 +89,7 @@ def _is_rule_for(key: str, name: str) -> bool:
 def _real_name(config: Config, name: str) -> str:
     aliases = config.router_settings.get("model_group_alias")
     alias = aliases.get(name, name) if isinstance(aliases, dict) else name
-    return str(alias.get("model") if isinstance(alias, dict) else alias)
+    return _model_named_by(alias)
 
 
 def _matches(name: str, model_names: Collection[str]) -> bool:

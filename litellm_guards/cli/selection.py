@@ -12,6 +12,8 @@ _AGE = re.compile(r"(\d+(?:\.\d+)?) *([a-z]+)(?: +ago)?")
 
 @dataclass(frozen=True)
 class Selection:
+    """The filters of `report`. An empty set, or None, lets every turn through."""
+
     models: frozenset[str]
     aliases: frozenset[str]
     since: datetime | None
@@ -19,7 +21,8 @@ class Selection:
 
     @classmethod
     def typed(cls, models: list[str], aliases: list[str], since: str | None, until: str | None) -> "Selection":
-        start, end = _moment("--since", since), _moment("--until", until)
+        start = _moment("--since", since)
+        end = _moment("--until", until)
         if start and end and start >= end:
             raise InputError("--since must be before --until")
         return cls(frozenset(map(_folded, models)), frozenset(map(_folded, aliases)), start, end)
@@ -31,22 +34,37 @@ class Selection:
             return False
         if time is None:
             return not (self.since or self.until)
-        time = time if time.tzinfo else time.replace(tzinfo=UTC)
-        return not (self.since and time < self.since) and not (self.until and time >= self.until)
+        if time.tzinfo is None:
+            time = time.replace(tzinfo=UTC)
+        if self.since and time < self.since:
+            return False
+        return self.until is None or time < self.until
 
 
 def _folded(name: str) -> str:
     return name.strip().casefold()
 
 
+def _age(typed: str) -> timedelta | None:
+    """The start of a unit's name is enough, as in 90m or 2 days."""
+    found = _AGE.fullmatch(_folded(typed))
+    if found is None:
+        return None
+    number, letters = found.groups()
+    for unit in _UNITS:
+        if unit.startswith(letters):
+            return timedelta(**{unit: float(number)})
+    return None
+
+
 def _moment(option: str, typed: str | None) -> datetime | None:
     """A time with no zone is a local one."""
     if typed is None:
         return None
-    age = _AGE.fullmatch(_folded(typed))
     try:
-        if age and (unit := next((unit for unit in _UNITS if unit.startswith(age[2])), None)):
-            return datetime.now(UTC) - timedelta(**{unit: float(age[1])})
+        age = _age(typed)
+        if age is not None:
+            return datetime.now(UTC) - age
         return datetime.fromisoformat(typed.strip().upper()).astimezone(UTC)
     except (ValueError, OverflowError):
         raise InputError(

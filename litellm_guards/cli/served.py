@@ -48,12 +48,19 @@ async def _check_on_ollama(server: Server) -> None:
 
 def _names(entry: Json) -> list[object]:
     """llama.cpp and llama-swap each have a place for aliases."""
+    places = [entry]
     meta = entry.get("meta")
-    places = (entry, meta.get("llamaswap") if isinstance(meta, dict) else None)
-    lists = (place.get("aliases") for place in places if isinstance(place, dict))
-    return [entry.get("id"), *(alias for aliases in lists if isinstance(aliases, list) for alias in aliases)]
+    if isinstance(meta, dict) and isinstance(meta.get("llamaswap"), dict):
+        places.append(meta["llamaswap"])
+    names: list[object] = [entry.get("id")]
+    for place in places:
+        if isinstance(place.get("aliases"), list):
+            names += place["aliases"]
+    return names
 
 
 def _offered(models: list[Json]) -> str:
     names = ", ".join(str(entry.get("id")) for entry in models[:_SHOWN])
-    return f"it has {names or 'none'}" + (f" and {len(models) - _SHOWN} more" if len(models) > _SHOWN else "")
+    if len(models) > _SHOWN:
+        return f"it has {names} and {len(models) - _SHOWN} more"
+    return f"it has {names or 'none'}"

@@ -9,7 +9,9 @@ from openai.types.chat.chat_completion_chunk import ChoiceDelta
 from litellm_guards.core.families import FAMILIES, has_close
 
 _CLOSES = "|".join(re.escape(family.closes) for family in FAMILIES)
-_BARE_CLOSE = re.compile(rf"""(?<![`'" ])(?:{_CLOSES})|(?<= )(?:{_CLOSES})(?=\n)""")  # not one that a sentence mentions
+# A closing marker, but not one that a sentence mentions: after a quote it never counts, and after a space only at the
+# end of a line.
+_BARE_CLOSE = re.compile(rf"""(?<![`'" ])(?:{_CLOSES})|(?<= )(?:{_CLOSES})(?=\n)""")
 _LONGEST_ENDING = max(len(family.closes + family.answer_header) for family in FAMILIES)
 
 
@@ -24,21 +26,29 @@ class Parts:
 def split(content: str, *, cut_in_thought: bool = False) -> Parts:
     """Where the template opens the thought, the content has its close alone or, after a cut, no marker at all."""
     start = content.lstrip()
-    if family := next((family for family in FAMILIES if start.startswith(family.opens)), None):
-        thought, closed, answer = start.removeprefix(family.opens).partition(family.closes)
-        return Parts(thought, _without_lead_in(answer), "" if closed else family.closes)
+    for family in FAMILIES:
+        if start.startswith(family.opens):
+            thought, closed, answer = start.removeprefix(family.opens).partition(family.closes)
+            return Parts(thought, _without_lead_in(answer), missing_close="" if closed else family.closes)
     if cut_in_thought:
         return Parts(content, "")
-    if (close := _BARE_CLOSE.search(content)) and not any(f.opens in content[: close.start()] for f in FAMILIES):
-        return Parts(content[: close.start()], _without_lead_in(content[close.end() :]))
-    return Parts("", content)
+
+    close = _BARE_CLOSE.search(content)
+    if close is None:
+        return Parts("", content)
+    before = content[: close.start()]
+    if any(family.opens in before for family in FAMILIES):  # an answer that quotes a pair of markers
+        return Parts("", content)
+    return Parts(before, _without_lead_in(content[close.end() :]))
 
 
 def _without_lead_in(answer: str) -> str:
     """Less what a family writes between its close and its answer, or as much of that as has come."""
     answer = answer.lstrip("\n")
-    for header in (family.answer_header for family in FAMILIES):
-        answer = "" if header.startswith(answer) else answer.removeprefix(header)
+    for family in FAMILIES:
+        if family.answer_header.startswith(answer):
+            return ""
+        answer = answer.removeprefix(family.answer_header)
     return answer
 
 
@@ -52,17 +62,22 @@ class ThoughtMover:
     """Moves a streamed turn's inline thought to `reasoning_content`. Content waits until the answer has begun."""
 
     def __init__(self) -> None:
-        self._waiting: list[str] | None = []
+        self._waiting: list[str] = []
         self._tail = ""  # to find a close that came in pieces, and still see it until the answer has begun
+        self._has_moved = False
 
     def move(self, delta: ChoiceDelta, *, is_last: bool, cut_in_thought: bool) -> None:
-        if self._waiting is None:
+        """Change the delta in place."""
+        if self._has_moved:
             return
-        self._waiting.append(piece := delta.content or "")
-        delta.content, seen = None, self._tail + piece
-        self._tail = seen.rstrip()[-_LONGEST_ENDING:]
-        if is_last or has_close(seen):
-            parts = split("".join(self._waiting), cut_in_thought=cut_in_thought)
-            if is_last or (parts.thought and parts.answer):
-                put(parts, delta)
-                self._waiting = None
+        piece = delta.content or ""
+        delta.content = None
+        self._waiting.append(piece)
+        latest = self._tail + piece
+        self._tail = latest.rstrip()[-_LONGEST_ENDING:]
+        if not (is_last or has_close(latest)):
+            return
+        parts = split("".join(self._waiting), cut_in_thought=cut_in_thought)
+        if is_last or (parts.thought and parts.answer):
+            put(parts, delta)
+            self._has_moved = True

@@ -25,6 +25,8 @@ class PendingSteer:
 
 
 class SteeredRequest:
+    """Decides what to send next and what the caller gets. `Steered.create` makes one, and feeds it each reply."""
+
     def __init__(
         self, request: Json, pending: MutableMapping[str, PendingSteer], on_turn: Callable[[Turn], None] | None
     ) -> None:
@@ -35,19 +37,32 @@ class SteeredRequest:
         self._messages = list(request["messages"])
         self._steering = Steering()
         self._text = ""
-        self._reader = TurnReader()
-        self._held: list[ChatCompletionChunk] = []
+        """The answer so far, over all turns."""
         self._is_steered = False
         self._thinks_inline = False
-        self._mover: ThoughtMover | None = None
+        """Whether a cut turn had its thought in the content, so that the next turns will too."""
         self._missing_close = ""
+        """The marker that the caller needs to end the first turn's inline thought."""
+
+        # Of the current turn.
+        self._reader = TurnReader()
+        self._held: list[ChatCompletionChunk] = []
+        self._mover: ThoughtMover | None = None
+
+        self._add_pending_steer()
+
+    def _add_pending_steer(self) -> None:
         last = self._messages[-1] if self._messages else None
-        if isinstance(last, Mapping) and (waiting := pending.get(last.get("tool_call_id", ""))):
+        if not isinstance(last, Mapping):
+            return
+        waiting = self._pending.get(last.get("tool_call_id", ""))
+        if waiting:
             self._steering = replace(waiting.steering)
             self._messages.append({"role": "user", "content": waiting.steer})
 
     def next_request(self) -> Json:
-        self._reader, self._held = TurnReader(), []
+        self._reader = TurnReader()
+        self._held = []
         self._mover = ThoughtMover() if self._thinks_inline else None
         headers = {"x-guards-steers": "true", **(self._request.get("extra_headers") or {})}
         if self._steering.asks_for_answer:
@@ -58,7 +73,8 @@ class SteeredRequest:
     def take_completion(self, completion: ChatCompletion) -> bool:
         """Return whether it is the last. The last one is given the text of the cut answers before it."""
         self._reader.read(completion)
-        if (is_last := self._end_turn()) and self._is_steered:
+        is_last = self._end_turn()
+        if is_last and self._is_steered:
             thought = self._reader.inline_parts().thought
             if thought or self._text:
                 put(Parts(thought, self._text), completion.choices[0].message)
@@ -83,39 +99,54 @@ class SteeredRequest:
 
     def _keep_thought_apart(self, mover: ThoughtMover, choice: Choice) -> None:
         """The first turn went to the caller as it came. A later one's inline thought would read as more answer."""
-        delta, is_last = choice.delta, choice.finish_reason is not None
+        delta = choice.delta
+        is_last = choice.finish_reason is not None
         mover.move(delta, is_last=is_last, cut_in_thought=self._reader.was_cut_in_thought)
         if self._missing_close and not self._reader.report:
-            delta.content, self._missing_close = self._missing_close + (delta.content or ""), ""
+            delta.content = self._missing_close + (delta.content or "")
+            self._missing_close = ""
 
     def _end_turn(self) -> bool:
+        """Return whether it was the last. If not, the messages now end in a steer."""
         turn = self._reader.turn()
         if self._on_turn:
             self._on_turn(turn)
-        earlier_text = self._text
-        self._text += turn.text if turn.text.strip() else ""
         for call_id in turn.call_ids:  # some servers use an id again
             self._pending.pop(call_id, None)
+
         report = turn.report or {}
-        match self._steering.turn_ended(turn.finish_reason, turn.report):
-            case Decision.COMPACT:
-                raise self.out_of_room("the turn ran into the end of the window")
-            case Decision.GIVE_UP:
-                at_limit = "" if report.get("limit") is None else f" at {report['limit']}"
-                raise GaveUp(f"still cut after {MOST_STEERS} steers: {report['cause']}{at_limit}", self._text)
-            case Decision.STEER if turn.call_ids:
-                self._pending.update(dict.fromkeys(turn.call_ids, PendingSteer(report["steer"], self._steering)))
-            case Decision.STEER:
-                if report["cause"] == Cause.LOOP:  # its steer asks for a new answer, and not for the rest of this one
-                    self._text, turn = earlier_text, replace(turn, text=turn.text[:NOTES_CHARACTERS])
-                self._steer(turn, report["steer"])
-                return False
+        decision = self._steering.turn_ended(turn.finish_reason, turn.report)
+        if decision is Decision.STEER and not turn.call_ids:
+            self._steer(turn, report)
+            return False
+
+        self._add_to_answer(turn.text)
+        if decision is Decision.COMPACT:
+            raise self.out_of_room("the turn ran into the end of the window")
+        if decision is Decision.GIVE_UP:
+            at_limit = "" if report.get("limit") is None else f" at {report['limit']}"
+            raise GaveUp(f"still cut after {MOST_STEERS} steers: {report['cause']}{at_limit}", self._text)
+        if decision is Decision.STEER:  # the caller must run the calls first
+            self._pending.update(dict.fromkeys(turn.call_ids, PendingSteer(report["steer"], self._steering)))
         return True
 
-    def _steer(self, turn: Turn, steer: str) -> None:
-        said = turn.text if turn.text.strip() else notes(turn.thought)
-        self._messages += [{"role": "assistant", "content": said}, {"role": "user", "content": steer}]
+    def _add_to_answer(self, text: str) -> None:
+        if text.strip():
+            self._text += text
+
+    def _steer(self, turn: Turn, report: Json) -> None:
+        said = turn.text
+        if report["cause"] == Cause.LOOP:  # its steer asks for a new answer, and not for the rest of this one
+            said = said[:NOTES_CHARACTERS]
+        else:
+            self._add_to_answer(said)
+        if not said.strip():
+            said = notes(turn.thought)
+        self._messages += [{"role": "assistant", "content": said}, {"role": "user", "content": report["steer"]}]
+
         inline = self._reader.inline_parts()
         if not self._is_steered:
             self._missing_close = inline.missing_close
-        self._is_steered, self._thinks_inline = True, self._thinks_inline or bool(inline.thought)
+        if inline.thought:
+            self._thinks_inline = True
+        self._is_steered = True

@@ -18,6 +18,8 @@ _MOST_PENDING = 1024
 
 
 class _SteeredBase(Generic[Client]):
+    """All that the sync and the async client share, which is everything but the I/O."""
+
     def __init__(self, client: Client, *, on_turn: Callable[[Turn], None] | None = None) -> None:
         """`on_turn` is called as each turn ends, cut ones included."""
         self.window: int | None = None
@@ -41,13 +43,16 @@ class _SteeredBase(Generic[Client]):
         try:
             yield
         except APIError as error:
-            if overflow := Overflow.quoted_in(error.message):
+            overflow = Overflow.quoted_in(error.message)
+            if overflow:
                 self.window = overflow.window
                 raise steered.out_of_room(overflow.message) from error
             raise
 
 
 class Steered(_SteeredBase[OpenAI]):
+    """Wraps an agent's `OpenAI` client. When the guard cuts a turn, it tells the model why and asks again."""
+
     @overload
     def create(self, *, stream: Literal[True], **request: Any) -> Iterator[ChatCompletionChunk]: ...
     @overload
@@ -75,13 +80,16 @@ class Steered(_SteeredBase[OpenAI]):
         while True:
             with stream, self._overflow_as_needs_compaction(steered):
                 yield from filter(steered.take_chunk, stream)
-            if (ending := steered.end_stream()) is not None:
+            ending = steered.end_stream()
+            if ending is not None:
                 yield from ending
                 return
             stream = self._send(steered)
 
 
 class AsyncSteered(_SteeredBase[AsyncOpenAI]):
+    """`Steered`, for `AsyncOpenAI`."""
+
     @overload
     async def create(self, *, stream: Literal[True], **request: Any) -> AsyncIterator[ChatCompletionChunk]: ...
     @overload
@@ -114,7 +122,8 @@ class AsyncSteered(_SteeredBase[AsyncOpenAI]):
                     async for chunk in stream:
                         if steered.take_chunk(chunk):
                             yield chunk
-            if (ending := steered.end_stream()) is not None:
+            ending = steered.end_stream()
+            if ending is not None:
                 for chunk in ending:
                     yield chunk
                 return

@@ -22,6 +22,8 @@ class Decision(StrEnum):
 
 @dataclass
 class Steering:
+    """Counts the steers in a row. `SteeredRequest` asks it what to do after each turn."""
+
     steers: int = 0
 
     @property
@@ -55,5 +57,6 @@ def notes(thought: str) -> str:
     thought = thought.strip()
     if len(thought) > NOTES_CHARACTERS:
         head = NOTES_CHARACTERS // 4
-        thought = thought[:head] + _GAP + thought[head + len(_GAP) - NOTES_CHARACTERS :]
+        tail = NOTES_CHARACTERS - head - len(_GAP)
+        thought = thought[:head] + _GAP + thought[-tail:]
     return NOTES_HEADING + thought if thought else ""

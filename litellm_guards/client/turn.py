@@ -1,6 +1,5 @@
 """One turn as the steering client reads it, streamed or not."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from openai.types import CompletionUsage
@@ -13,6 +12,8 @@ from litellm_guards.core import Json
 
 @dataclass(frozen=True)
 class Turn:
+    """What `on_turn` is given: one reply of the proxy, with its thought apart from its text."""
+
     thought: str
     text: str
     call_ids: tuple[str, ...]
@@ -22,9 +23,13 @@ class Turn:
 
 
 class TurnReader:
+    """Gathers a reply or its chunks into a `Turn`. `SteeredRequest` has a new one for each turn."""
+
     def __init__(self) -> None:
         self.report: Json | None = None
-        self._pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self._thought: list[str] = []
+        self._text: list[str] = []
+        self._call_ids: list[str] = []
         self._finish_reason: str | None = None
         self._usage: CompletionUsage | None = None
 
@@ -37,9 +42,9 @@ class TurnReader:
 
     def _read_part(self, part: ChatCompletionMessage | ChoiceDelta) -> None:
         extra = part.model_extra or {}
-        self._pieces["thought"].append(extra.get("reasoning_content") or "")
-        self._pieces["text"].append(part.content or "")
-        self._pieces["call_ids"] += (call.id for call in part.tool_calls or () if call.id)
+        self._thought.append(extra.get("reasoning_content") or "")
+        self._text.append(part.content or "")
+        self._call_ids += (call.id for call in part.tool_calls or () if call.id)
         self.report = (extra.get("provider_specific_fields") or {}).get("guards", self.report)
 
     @property
@@ -48,14 +53,12 @@ class TurnReader:
 
     def inline_parts(self) -> Parts:
         """A server that has a field for the thought leaves none in the content."""
-        content = "".join(self._pieces["text"])
-        if any(self._pieces["thought"]):
+        content = "".join(self._text)
+        if any(self._thought):
             return Parts("", content)
         return split(content, cut_in_thought=self.was_cut_in_thought)
 
     def turn(self) -> Turn:
         parts = self.inline_parts()
-        thought = parts.thought or "".join(self._pieces["thought"])
-        return Turn(
-            thought, parts.answer, tuple(self._pieces["call_ids"]), self._finish_reason, self.report, self._usage
-        )
+        thought = parts.thought or "".join(self._thought)
+        return Turn(thought, parts.answer, tuple(self._call_ids), self._finish_reason, self.report, self._usage)
