@@ -26,6 +26,7 @@ from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api
 from litellm_guards.text import printable
 from litellm_guards.wire.merge import Load
+from litellm_guards.wire.responses_output import summary_of
 
 
 class Guards(CustomLogger):
@@ -173,6 +174,15 @@ class Guards(CustomLogger):
             if (why := why_refuse(limits)) and await _is_guarded(target):
                 note_refusal(kwargs, why)
                 raise refused(why, target.deployment.name)
+
+    async def async_post_call_success_hook(self, data: Json, user_api_key_dict: Any, response: Any) -> None:
+        """For a reply that is not streamed. SDKs refuse a reasoning item with no `summary`."""
+        context = RequestContext.of(data)
+        if context is None or not context.is_ours or context.api is not Api.RESPONSES:
+            return
+        for item in getattr(response, "output", ()):
+            if getattr(item, "type", None) == "reasoning" and getattr(item, "summary", None) is None:
+                item.summary = summary_of(item.model_dump().get("content") or [])
 
     async def async_post_call_response_headers_hook(
         self,

@@ -1,6 +1,6 @@
 """Keeps a streaming client waiting. It sits above LiteLLM, which can so still retry or fall back until a first token.
 
-Nothing is changed for a request until the guard has taken it up, and nothing is added to one that has no long silence.
+Nothing is changed for a request until the guard has taken it up.
 """
 
 import asyncio
@@ -19,9 +19,9 @@ from litellm_guards.telemetry.record import Api
 from litellm_guards.wire import heartbeats
 from litellm_guards.wire.errors import ErrorReply
 from litellm_guards.wire.heartbeats import Heartbeats
-from litellm_guards.wire.stream import HEARTBEAT_SECONDS
 from litellm_guards.wire.waiting import Waiting
 
+HEARTBEAT_SECONDS = 1.0
 LONGEST_SILENCE_SECONDS = 15.0
 """Until then, an error still has its own status, and a reply all of LiteLLM's headers."""
 _LEAD_SECONDS = 0.25  # so that a busy worker is still in time
@@ -66,6 +66,8 @@ async def _serve(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> No
 
 
 class ClientConnection:
+    """Stands between LiteLLM and one client, and is the only sender of heartbeats. The hooks call `keep`."""
+
     def __init__(self, api: Api, receive: Receive, send: Send) -> None:
         self.is_open = True
         self.at_close: list[Callable[[], None]] = []

@@ -48,9 +48,8 @@ class Ending:
         return [*report, chunk_of(Delta(frame=self.frame), self.finish_reason), *usage]
 
 
-def report_chunk(report: Json | None, frame: Frame) -> Json:
-    """With no report, it is the emptiest chunk that LiteLLM passes on to a chat client."""
-    fields = {"provider_specific_fields": {"guards": report} if report else {}}
+def report_chunk(report: Json, frame: Frame) -> Json:
+    fields = {"provider_specific_fields": {"guards": report}}
     return chunk_of(Delta(frame=Frame(frame.envelope, fields=fields)))
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from math import inf
 
 import httpx
 
@@ -20,7 +19,6 @@ from litellm_guards.wire.merge import EqualRuns, Load, merge
 from litellm_guards.wire.sender import Sender
 from litellm_guards.wire.waiting import Waiting
 
-HEARTBEAT_SECONDS = 1.0
 _MANY_CALLS = 32  # past this, a turn's calls are handed over in batches even on an idle proxy
 
 
@@ -55,12 +53,13 @@ class Outbox:
 
 
 class GuardedStream(httpx.AsyncByteStream):
+    """The body of the response that the transport gives LiteLLM. Reading it is what drives the turn."""
+
     def __init__(self, attempt: Attempt, sender: Sender, load: Load, waiting: Waiting) -> None:
         self._load, self._merge_seconds = load, attempt.settings.merge_seconds
         # For Messages, LiteLLM copies the whole chunk for each call in it.
         self._outbox = Outbox(merges=self._merge_seconds > 0, joins_calls=attempt.api is not Api.MESSAGES)
         self._waiting = waiting
-        self._is_chat = attempt.api is Api.CHAT  # on the other APIs, LiteLLM would make a text block of a heartbeat
         self._driver = Driver(attempt, sender, self._outbox)
 
     async def response(self) -> httpx.Response:
@@ -78,20 +77,18 @@ class GuardedStream(httpx.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         driver, outbox = self._driver, self._outbox
-        last_sent = time.monotonic()
         self._load.streams += 1
         try:
             while driver.ending is None:
-                now, chunks, is_holding = time.monotonic(), outbox.take(), self._is_chat and driver.turn.is_holding
-                if now - last_sent >= HEARTBEAT_SECONDS and is_holding:
-                    chunks.append(report_chunk(None, driver.plain_frame))
+                last_read = time.monotonic()
+                chunks = outbox.take()
                 if chunks:
-                    last_sent = now
                     yield self._encode(chunks)
-                if pause := self._pause(now):
+                pause = self._pause(last_read)
+                if pause:
                     await asyncio.sleep(pause)
                 output = driver.turn.generation.tally.turn_output
-                await driver.pull(HEARTBEAT_SECONDS if is_holding else inf)
+                await driver.pull()
                 self._load.add(driver.turn.generation.tally.turn_output - output, time.monotonic())
             yield self._encode(outbox.take() + driver.ending.chunks()) + DONE
         except ErrorReply as error:

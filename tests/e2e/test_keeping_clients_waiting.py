@@ -15,6 +15,7 @@ from rig.process import wait_for
 from rig.proxy import MASTER_KEY
 
 WAIT = 1.6
+OPENING = {"role": "assistant", "content": ""}
 ANSWER = [*say("It is done."), Finish()]
 FAULT = Raw(b'data: {"error": {"message": "failed on cue", "code": 500}}\n\n')
 
@@ -44,7 +45,7 @@ def late(server, response=None):
 def heartbeats(reply):
     def is_one(event):
         if "choices" in event:
-            return [choice["delta"] for choice in event["choices"]] == [{"content": ""}]
+            return [choice["delta"] for choice in event["choices"]] in ([{"content": ""}], [OPENING])
         is_empty_delta = "" in event.get("delta", {}).values() if event["type"] == "content_block_delta" else False
         return is_empty_delta or event["type"] in ("ping", "response.in_progress")
 
@@ -58,6 +59,8 @@ def assert_in_good_form(api, reply):
     if api == "chat":
         assert len({event["id"] for event in reply.events}) == 1
         assert reply.events[0]["id"]
+        roles = [choice["delta"].get("role") for event in reply.events for choice in event["choices"]]
+        assert (roles[0], roles.count("assistant")) == ("assistant", 1)
     if api == "messages":
         blocks = " ".join(f"{one['type'].split('_')[-1]}{one['index']}" for one in reply.events if "index" in one)
         in_turn = (rf"start{index}( delta{index})* stop{index}" for index in range(types.count("content_block_start")))
@@ -86,8 +89,17 @@ def test_a_wait_for_a_held_call(proxy, serve, own, params):
     model = serve(own(FakeLlama([*say("Now."), *paced(steps, 2.5 / len(steps)), Finish("tool_calls")])), params=params)
     for api, reply in on_each_api(lambda api: proxy.ask(model, api=api, stream=True, tools=True)).items():
         assert (reply.text, reply.calls) == ("Now.", [["remove", '{"path": "a b c d e f g h"}']])
-        assert heartbeats(reply) > 0 or (api == "chat" and len(reply.events) > 5)
+        assert heartbeats(reply) > 0
         assert_in_good_form(api, reply)
+
+
+def test_a_call_that_is_held_from_the_first_token_leaves_the_client_litellms_headers(proxy, serve, own, prefix):
+    head, *rest = call("remove", '{"path": "a"}')
+    model = serve(own(FakeLlama([head, Pause(3), *rest, Finish("tool_calls")])), prefix)
+    reply = proxy.ask(model, stream=True, tools=True)
+    assert reply.headers["x-litellm-model-id"]
+    assert heartbeats(reply) > 1
+    assert_in_good_form("chat", reply)
 
 
 def test_a_held_call_gains_no_text_block(proxy, serve, own, prefix):
