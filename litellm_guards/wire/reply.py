@@ -9,6 +9,7 @@ import httpx
 import orjson
 
 from litellm_guards.core import Json
+from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.events import Broken, Event
 from litellm_guards.generate.reader import Reader
 from litellm_guards.planning.progress import Progress
@@ -35,6 +36,7 @@ class Reply:
         self._decoder = EventDecoder()
         self.is_stream = response.is_success and "event-stream" in response.headers.get("content-type", "")
         self._unread = bytearray()
+        self._has_call = False
 
     async def read(self, may_fold: float) -> list[Event]:
         """Wait for events. The last is a `Finish` or a `Broken`. See `Reader.begin_batch` for `may_fold`."""
@@ -61,6 +63,7 @@ class Reply:
             for data in self._decoder.end() if piece is None else self._decoder.feed(piece):
                 data = data.strip()
                 if data == "[DONE]":
+                    self._infer_finish_reason()
                     return events + self.end()
                 if data.startswith("{"):  # anything else is a ping
                     events += self._read(self._parse(data))
@@ -77,6 +80,11 @@ class Reply:
         self.is_silent = error is None
         error = error or BrokenStream("the server's stream ended without a finish reason")
         return [Broken(error, error.message if isinstance(error, ErrorReply) else "")]
+
+    def _infer_finish_reason(self) -> None:
+        """`[DONE]` says that the reply is whole. After a call, TGI sends it with no finish reason."""
+        if self.reader.finish_reason is None and self.reader.tokens > 0:
+            self.reader.finish_reason = "tool_calls" if self._has_call else "stop"
 
     def _parse(self, data: str) -> Json:
         try:
@@ -106,7 +114,9 @@ class Reply:
                 self.on_progress(Progress.of(chunk.pop("prompt_progress")))
                 if _says_nothing(chunk):
                     return []
-            return self.reader.read(chunk)
+            events = self.reader.read(chunk)
+            self._has_call = self._has_call or any(isinstance(event, Delta) and event.calls for event in events)
+            return events
         raise BrokenStream("the server sent a chunk that is not in the form of a chat completion")
 
 

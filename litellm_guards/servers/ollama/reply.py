@@ -115,7 +115,8 @@ class _Events(httpx.AsyncByteStream):
         async for piece in self._response.aiter_bytes():
             *lines, rest = (rest + piece).split(b"\n")
             yield b"".join(map(self._events, lines))
-        yield self._events(rest) + b"".join(map(_event, self._translator.last_chunks())) + b"data: [DONE]\n\n"
+        # There is no `[DONE]`, which would say that a stream that broke off is whole.
+        yield self._events(rest) + b"".join(map(_event, self._translator.last_chunks()))
 
     def _events(self, line: bytes) -> bytes:
         try:
