@@ -96,6 +96,7 @@ MENDS = {
     "broken_image": "an image that it can't decode, so the model got a note in its place",
     "effort": "the reasoning effort that was asked for, so the nearest lower one was sent",
     "schema": "a keyword in a tool's schema, so the schema was sent without it",
+    "empty_tools": "an empty list of tools, which was left out",
     "limit_name": "the name of the output limit's field, so the other name was used",
     "stream_options": "stream_options, so that was left out",
 }

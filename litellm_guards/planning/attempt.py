@@ -46,6 +46,8 @@ class Attempt:
         self.settings = settings
         self.api = api
         self.budget = min(filter(None, (settings.max_thinking_tokens, client_budget)), default=0)
+        self.wants_no_thought = False
+        """Whether the client has turned thinking off."""
         self.set_limits = SetLimits()
         """Those that must hold, or the request is refused."""
         self.refusal: str | None = None

@@ -59,11 +59,14 @@ class Planner:
         self._attempt = attempt
         self._deployment = attempt.deployment
         self._settings = attempt.settings
+        sent_messages = len(body["messages"])
+        body = history.without_empty_end(body)
         self._conversation = Conversation(body, attempt.origin.owner, self._deployment.name)
         self._own_mends: list[str] = []
         """The changes that are made before any refusal."""
 
-        messages, self._repaired = history.repair(body["messages"])
+        messages, repaired = history.repair(body["messages"])
+        self._repaired = repaired + sent_messages - len(messages)
         self._stop_note = stop_note(messages, self._settings.max_repeats) if body.get("tools") else None
         self._tools = tools_in(body)
         body = self._with_repeats_noted(body, messages)
@@ -180,6 +183,8 @@ class Planner:
         traits = self._attempt.traits
 
         body, mends = self._mender.apply(self._body)
+        if self._attempt.wants_no_thought and not self._attempt.observes:
+            body = backend.without_thinking(body)
         is_driven = not self._attempt.observes and request.streams_faithfully(body)
         streams = is_driven and _is_streamed(body, traits)
         asked_limit = request.client_limit(body)

@@ -12,3 +12,14 @@ def asked_effort(body: Mapping[str, Any]) -> str | None:
         if isinstance(effort, str) and effort.strip():
             return effort.strip().lower()
     return None
+
+
+def asks_for_no_thought(body: Mapping[str, Any]) -> bool:
+    """Whether a client turns thinking off in its API's words, and doesn't set the chat template's switch itself."""
+    template = body.get("chat_template_kwargs")
+    if isinstance(template, Mapping) and ("enable_thinking" in template or "thinking" in template):
+        return False
+    thinking = body.get("thinking")
+    if isinstance(thinking, Mapping) and thinking.get("type") == "disabled":
+        return True
+    return asked_effort(body) == "none"

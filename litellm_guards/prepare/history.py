@@ -5,6 +5,16 @@ from typing import Any, NoReturn
 
 from litellm_guards.core import Json
 
+_OUTPUT_FIELDS = (
+    "tool_calls",
+    "function_call",
+    "reasoning_content",
+    "reasoning",
+    "thinking_blocks",
+    "refusal",
+    "audio",
+)
+
 
 def is_json(text: str) -> bool:
     try:
@@ -18,6 +28,29 @@ def repair(messages: list[Json]) -> tuple[list[Json], int]:
     """Return the messages, mended in copies, and how many needed it."""
     mended = [_mend(message) if message.get("role") == "assistant" else message for message in messages]
     return mended, sum(new is not old for new, old in zip(mended, messages, strict=True))
+
+
+def without_empty_end(body: Json) -> Json:
+    """The request without the empty assistant messages at its end, which clients keep after a turn with no answer.
+
+    A server takes such a message for the start of its reply, and llama.cpp then renders a prompt that opens no turn.
+    """
+    if body.get("continue_final_message"):  # the client does mean it as that
+        return body
+    messages = body["messages"]
+    end = len(messages)
+    while end > 1 and _is_empty_reply(messages[end - 1]):
+        end -= 1
+    return body if end == len(messages) else body | {"messages": messages[:end]}
+
+
+def _is_empty_reply(message: Json) -> bool:
+    if message.get("role") != "assistant" or any(message.get(field) for field in _OUTPUT_FIELDS):
+        return False
+    content = message.get("content")
+    if isinstance(content, list):
+        return all(isinstance(part, dict) and part.get("text") == "" for part in content)
+    return not content
 
 
 def _mend(message: Json) -> Json:

@@ -11,6 +11,7 @@ from litellm_guards.planning.attempt import Attempt
 from litellm_guards.proxy import ollama_chat
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.handler import Handler
+from litellm_guards.proxy.messages_bridge import past_responses
 from litellm_guards.telemetry.record import Api
 from litellm_guards.wire.merge import Load
 from litellm_guards.wire.transport import GuardTransport
@@ -25,7 +26,7 @@ def lead_to_guard(attempt: Attempt, endpoint: Endpoint, kwargs: Json, layer: Api
     if layer is Api.CHAT:
         return {"client": chat_client(endpoint, kwargs, guard_over(endpoint.pool()))}
     if layer is Api.MESSAGES:
-        return {}
+        return past_responses(kwargs) if endpoint.prefix == "openai" and not attempt.observes else {}
     if attempt.settings.mode == "observe":  # the request keeps its own route
         return {"client": Handler(transport=guard_over(endpoint.pool()))}
     return {"use_chat_completions_api": True}  # a server's own Responses route hides a truncation

@@ -13,7 +13,7 @@ from litellm_guards.core import Json
 from litellm_guards.planning import set_limits
 from litellm_guards.planning.set_limits import SetLimits
 from litellm_guards.prepare.limit import Overflow
-from litellm_guards.proxy import attach, relayed, routes, timeouts
+from litellm_guards.proxy import attach, relayed, routes, surrogates, timeouts
 from litellm_guards.proxy.caller import Caller, is_health_check, key_of, remember_key
 from litellm_guards.proxy.context import APIS, RequestContext, earlier_refusal, headers_of, note_refusal
 from litellm_guards.proxy.errors import ClientError, refused
@@ -39,6 +39,7 @@ class Guards(CustomLogger):
     async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: Json, call_type: str) -> None:
         """Once for each request, before routing."""
         log.call_id.set(data.get("litellm_call_id"))
+        await surrogates.refuse_unless_guarded(self._registry, str(data.get("model")), user_api_key_dict)
         try:
             if call_type in APIS or call_type == routes.WEBSOCKET:
                 read_headers(headers_of(data))

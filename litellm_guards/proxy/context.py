@@ -14,7 +14,7 @@ from litellm_guards.core import Json
 from litellm_guards.core.request import client_budget, whole_number
 from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.planning.attempt import Attempt
-from litellm_guards.prepare.effort import asked_effort
+from litellm_guards.prepare.effort import asked_effort, asks_for_no_thought
 from litellm_guards.prepare.limit import Overflow
 from litellm_guards.proxy.alternatives import Alternatives
 from litellm_guards.proxy.cache import CacheControls
@@ -49,6 +49,7 @@ class RequestContext:
     header_settings: dict[str, Any]
     client_budget: int | None
     effort: str | None
+    wants_no_thought: bool
     size: int | None
     """In bytes, where the client said."""
     call_id: str | None
@@ -86,6 +87,7 @@ class RequestContext:
             header_settings,
             client_budget(body) or client_budget(data),
             asked_effort(body) or asked_effort(data),
+            asks_for_no_thought(body),
             whole_number(headers_of(data).get("content-length")),
             data.get("litellm_call_id"),
             LoggingPayload(data),
@@ -157,6 +159,7 @@ class RequestContext:
         on_end = partial(self._attempt_ended, target.deployment.telemetry)
         attempt = Attempt(target.deployment, settings, self.api, self.client_budget, origin, on_end)
         attempt.timeouts = self.timeouts
+        attempt.wants_no_thought = self.wants_no_thought
         attempt.set_limits = self.caller.limits_on(target.deployment.settings.with_effort(effort), settings)
         return attempt
 

@@ -12,6 +12,7 @@ from litellm.proxy.anthropic_endpoints.endpoints import count_tokens as count_by
 from litellm_guards.core import Json
 from litellm_guards.planning import room
 from litellm_guards.planning.attempt import Attempt
+from litellm_guards.proxy import surrogates
 from litellm_guards.proxy.caller import Caller, Key
 from litellm_guards.proxy.dry_run import DryRuns
 from litellm_guards.proxy.models import targets_behind
@@ -36,6 +37,7 @@ def add_count_route(app: FastAPI, registry: Registry) -> None:
                     return {"input_tokens": tokens}
         except Exception:
             logger.exception("guards: could not ask a server for its count, so LiteLLM gives its own")
+        await surrogates.refuse_unless_guarded(registry, body.get("model", ""), key)
         arguments: Json = {"request": request, "fastapi_response": response, "user_api_key_dict": key}
         reply = await count_by_litellm(**{name: arguments[name] for name in _PARAMETERS if name in arguments})
         if isinstance(reply, Response) and any(target.deployment.watcher.guarded for target in targets):

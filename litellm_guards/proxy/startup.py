@@ -15,6 +15,7 @@ from litellm_guards.proxy.metrics import serve_metrics
 from litellm_guards.proxy.queue import add_queue_route
 from litellm_guards.proxy.registry import Registry
 from litellm_guards.proxy.router import Router
+from litellm_guards.proxy.surrogates import mend_half_surrogates
 from litellm_guards.proxy.turns import add_turns_route
 from litellm_guards.proxy.windows import add_window_routes
 from litellm_guards.settings import SettingError
@@ -39,6 +40,7 @@ def start() -> Guards:
     add_count_route(proxy_server.app, registry)
     add_queue_route(proxy_server.app)
     keep_clients_waiting(proxy_server.app)
+    mend_half_surrogates(proxy_server.app)
     isolate_stream_finalizer()
     try:
         loop = asyncio.get_running_loop()

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import httpx
 
-from litellm_guards.core import Json
+from litellm_guards.core import Json, request
 from litellm_guards.core.traits import Traits
 from litellm_guards.generate.usage import Usage
 from litellm_guards.servers import continuation
@@ -71,6 +71,10 @@ class Backend:
     async def prompt_end(self, server: Server, body: Json) -> str:
         """The last of the rendered prompt, which shows whether the template opens a thought."""
         return ""
+
+    def without_thinking(self, body: Json) -> Json:
+        """The request with thinking turned off. Many servers ignore the effort `none`, and leave it to the template."""
+        return request.without_thinking(body)
 
     def streamed(self, body: Json) -> Json:
         """The request as a stream with usage, and with a running count where there is one."""

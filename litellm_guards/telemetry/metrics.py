@@ -22,6 +22,7 @@ _MENDS = (
     *("system_message", "developer_role", "system_role", "same_role", "user_after_result", "assistant_first"),
     *("empty_answer", "call_ids", "no_user", "lone_call", "lone_result", "several_calls", "arguments", "last_answers"),
     *("no_content", "special_token", "media", "broken_image", "effort", "schema", "limit_name", "stream_options"),
+    "empty_tools",
     *(REPEATED_RESULT, TOOL_ORDER, LARGE_STEP, OLD_RESULTS, DROPPED_TOOLS),
 )
 

@@ -24,6 +24,10 @@ class FakeVllm(FakeServer):
         limit = self.limit(body) or 0
         if body.get("continue_final_message") and body.get("add_generation_prompt", True):
             return error(400, "Cannot set both `continue_final_message` and `add_generation_prompt` to True.")
+        if body.get("tools") == []:
+            return error(400, "`tools` must not be an empty array.")
+        if body.get("tool_choice") not in (None, "none") and not body.get("tools"):
+            return error(400, "When using `tool_choice`, `tools` must be set.")
         if self.count(body) + max(limit, 1) <= self.window:
             return None
         return error(

@@ -77,3 +77,8 @@ def test_a_model_with_only_a_switch_thinks_unless_it_is_told_not_to(proxy, serve
 
     proxy.ask(name, reasoning_effort="none")
     assert [asked.body for asked in relay.received if asked.path == "/api/chat"][-1]["think"] is False
+
+
+def test_a_client_of_messages_turns_thinking_off(proxy, served, ollama):
+    reply = proxy.ask(served(ollama, "brief-answer"), api="messages", thinking={"type": "disabled"})
+    assert (reply.thought, reply.text) == ("", ANSWER_TEXT)

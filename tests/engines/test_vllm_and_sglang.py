@@ -53,6 +53,12 @@ def test_a_thought_in_a_tool_loop_is_carried_on_to_a_call(proxy, serve, engine, 
     assert_carried_on(engine, reply, THINK, WRAP_UP_WITH_TOOLS)
 
 
+@pytest.mark.parametrize("fields", [{"tools": []}, {"tools": [], "tool_choice": "auto"}, {"tool_choice": "auto"}])
+def test_a_request_for_a_summary_with_no_tools_is_answered(proxy, serve, vllm, prefix, fields):
+    reply = proxy.ask(serve(vllm, prefix, **CARRIED), **fields)
+    assert (reply.error, reply.text.strip()) == (None, ANSWER_TEXT)
+
+
 def test_vllm_ends_a_thought_in_place_as_a_second_request_would(proxy, serve, vllm, stream):
     def turn(word):
         before = len(vllm.prompts)

@@ -1,4 +1,4 @@
-"""Leaves out the `stream_options` that some gateways refuse, and gives the limit the one name that a server takes."""
+"""Mends the options of a request: `stream_options`, the name of the output limit, and an empty list of tools."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,10 @@ from litellm_guards.core.request import client_limit, with_limit
 _NAMED = r"\b{}\b(?!\\?['\"]: ?(?:\{{|[Tt]rue))"  # with its value, it is only part of a quoted request
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _UNKNOWN_FIELD = re.compile(r"extra|unknown|unrecognized|unexpected|unsupported|duplicate", re.IGNORECASE)
+_ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
+_NAMES_TOOLS = re.compile(
+    r"\b(?:tools|tool_choice)\b(?!\\?['\"]: ?[\['\"\\])"
+)  # not with its value, in a quoted request
 _RUNNING_USAGE = "continuous_usage_stats"
 
 
@@ -39,7 +43,23 @@ class LimitUnder:
         return body if mended == body else mended
 
 
-def mends(_body: Json, refusal: str) -> Iterator[WithoutStreamOptions | LimitUnder]:
+@dataclass(frozen=True)
+class WithoutEmptyTools:
+    """vLLM refuses `tools: []`, and a `tool_choice` with no tools. Agents send both when they ask for a summary."""
+
+    name = "empty_tools"
+
+    def apply(self, body: Json) -> Json:
+        if body.get("tools") or body.get("tool_choice") not in (None, "auto", "none"):
+            return body
+        if "tools" not in body and "tool_choice" not in body:
+            return body
+        return {name: value for name, value in body.items() if name not in _ABOUT_TOOLS}
+
+
+def mends(_body: Json, refusal: str) -> Iterator[WithoutStreamOptions | LimitUnder | WithoutEmptyTools]:
+    if _NAMES_TOOLS.search(refusal):
+        yield WithoutEmptyTools()
     for refused, other in (_LIMITS, _LIMITS[::-1]):
         if _UNKNOWN_FIELD.search(refusal) and re.search(rf"\b{refused}\b", refusal):
             yield LimitUnder(other)

@@ -168,6 +168,9 @@ class Ollama(Backend):
                 native |= {"raw": True, "prompt": continued.prompt, "images": images, "think": False}
         return native | _KEEP_THE_CONVERSATION
 
+    def without_thinking(self, body: Json) -> Json:
+        return body | {"reasoning_effort": "none"}
+
     def continuations(self, body: Json, thought: str, prompt: str) -> list[Json]:
         steered = with_reply(body, content=thought)
         steered["messages"].append({"role": "user", "content": ACT_NOW})
