@@ -75,7 +75,7 @@ class LlamaCpp(Backend):
         return prompt
 
     def streamed(self, body: Json) -> Json:
-        return super().streamed(body) | {"timings_per_token": True}
+        return super().streamed(body) | {"timings_per_token": True, "return_progress": True}
 
     def take_running_count(self, chunk: Json, asked: Json) -> Usage | None:
         timings = chunk.get("timings") if asked.get("timings_per_token") else chunk.pop("timings", None)

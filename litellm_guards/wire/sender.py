@@ -14,12 +14,14 @@ from litellm_guards.moves import Generate
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.plan import Plan
 from litellm_guards.planning.planner import Planner
+from litellm_guards.planning.progress import Progress
 from litellm_guards.planning.truncated import truncated
 from litellm_guards.servers.server import NoAnswer
 from litellm_guards.servers.upstream import Upstream
 from litellm_guards.telemetry import log
 from litellm_guards.wire.errors import ErrorReply, OverflowReply, Unavailable, is_unreachable
 from litellm_guards.wire.reply import Reply
+from litellm_guards.wire.server_error import server_error
 from litellm_guards.wire.waiting import Waiting
 
 REFUSALS = (400, 422, 500)  # llama.cpp gives a template's refusal a 500
@@ -101,6 +103,7 @@ class Sender:
         self.reply = Reply(response, Reader(plan.backend, plan.body, follows=first.reader if first else None))
         if self._first is self:
             self._attempt.reader = self.reply.reader
+            self.reply.on_progress = self._note_progress
         if self._is_window_in_doubt and response.is_success:
             self._is_window_in_doubt = self._attempt.is_server_down = False
             await deployment.watcher.read_now()
@@ -108,6 +111,9 @@ class Sender:
             return await self._send_again(plan) if plan.overflow and response.is_success else []
         is_same_request = fresh.outgoing == plan.outgoing and not fresh.overflow
         return self._adopt(fresh) if is_same_request else await self._send_again(fresh)
+
+    def _note_progress(self, progress: Progress | None) -> None:
+        self._attempt.progress = progress
 
     async def _send_again(self, plan: Plan) -> list[Event]:
         await self.aclose()
@@ -168,6 +174,7 @@ class Sender:
         return await self._send()
 
     def _broken(self, broken: Broken) -> list[Event]:
+        self._attempt.error = server_error(broken.error, self._plan.body if self._plan else {})
         if self._first is not self:
             error = broken.error
             has_safe_words = isinstance(error, NoAnswer | ErrorReply)
