@@ -79,7 +79,7 @@ def _cure(error: ServerError, turn: Record) -> str:
     if error.fields:
         names = ", ".join(error.fields)
         return f"Its error names {names}: change that in the client, or list it in additional_drop_params"
-    return "It refused something in the request: its message, which the client got, says what"
+    return "It refused an option, a tool's schema or the history: the error that the client got says which"
 
 
 def _not_found(turn: Record) -> str:

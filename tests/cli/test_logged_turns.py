@@ -1,6 +1,7 @@
 """What is told of a `run` once it has ended."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +36,17 @@ def test_the_summary_counts_requests_and_those_that_failed(ended_run):
     log = ended_run(a=[FAILED] * 3, b=[SAVED], c=[FAILED] * 3, d=[replace(FAILED, finish_reason="refused")])
     log.write_text(log.read_text() + '{"version":1,"ti')
     assert summary(logged_turns(log)) == "4 turns; 3 failed (see `litellm-guards why`); saved 1 (thinking budget)"
+
+
+def test_a_log_of_the_first_release_is_summed_up_and_explained(ended_run, command):
+    log = ended_run()
+    log.write_bytes(Path(__file__).with_name("turns_v1.jsonl").read_bytes())
+    assert [(cut.cause, cut.limit) for turn in logged_turns(log) for cut in turn.cuts] == [
+        ("thinking_budget", 8000),
+        ("loop", None),
+    ]
+    assert summary(logged_turns(log)).startswith("4 turns; 1 failed")
+    assert [attempt["finish_reason"] for attempt in command("why", "--json").data["attempts"]] == ["refused"]
 
 
 def test_with_no_proxy_why_explains_from_the_last_runs_log(ended_run, command):
