@@ -19,7 +19,7 @@ from statistics import mean
 from benchmarks.figure import Figure
 from benchmarks.pair import cpu_seconds
 from benchmarks.streams import RATE, STREAMS, TOKENS, clock, listen
-from litellm_guards.telemetry.shared_turns import KEPT
+from litellm_guards.telemetry.recent import KEPT
 from rig.fakes.engines import FakeLlama
 from rig.fakes.script import Finish, Pause
 from rig.process import wait_for

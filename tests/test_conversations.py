@@ -1,11 +1,9 @@
 """Which earlier request a turn is taken to follow, and what is made of the server's count."""
 
-import mmap
 import secrets
 
 import pytest
 
-from litellm_guards.deployments.shared_table import SIZE, SharedTable
 from litellm_guards.generate.reader import Reader
 from litellm_guards.generate.usage import Usage
 from litellm_guards.planning.conversation import Conversation
@@ -97,15 +95,6 @@ def test_only_the_same_tools_in_the_same_conversation_are_put_in_order(turn):
 def test_any_content_is_followed(turn, content):
     turn([user(content)], tools="none").remember("one", [])
     assert turn([user(content), assistant("b"), "junk", user("c")]).home(["one"]) == "one"
-
-
-def test_the_table_forgets_old_values_and_never_gives_a_wrong_one():
-    table, keys = SharedTable(mmap.mmap(-1, SIZE), b"secret"), [b"%06d" % number for number in range(20000)]
-    for key in keys:
-        table.put(key, key * 60)  # longer than a slot
-    kept = {key: value for key in keys if (value := table.get(key))}
-    assert all(value == key * 60 for key, value in kept.items())
-    assert (keys[-1] in kept, len(kept) < len(keys)) == (True, True)
 
 
 def test_the_cached_count_is_read_only_where_it_is_one():

@@ -6,16 +6,20 @@ That is digests and counts, and never a message's text. The tools themselves are
 import struct
 from array import array
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
+from hashlib import blake2b
 from typing import NamedTuple
 
+from litellm_guards import workers
 from litellm_guards.core import Json
 from litellm_guards.deployments import kept_tools
-from litellm_guards.deployments.shared_table import shared_table
 from litellm_guards.generate.usage import Usage
 from litellm_guards.prepare.fingerprint import DIGEST_BYTES, Fingerprint, digest_of, tool_name, tools_digest, tools_in
+from litellm_guards.store import Table, proxys_store
 from litellm_guards.telemetry.record import CacheMiss
 
+_MOST_ENTRIES = 32_768  # a turn takes a few
+_LONGEST_ENTRY = 4096  # which is room for the order of about 1,000 tools
 _LEAST_REREAD_TOKENS = 512
 _LEAST_REREAD_SHARE = 1 / 5
 _COMPACTED = 3 / 4  # a changed prompt that is shorter than this share of the last one is a compaction
@@ -155,8 +159,8 @@ class Conversation:
         replica = digest_of(deployment_id) if deployment_id else _NOWHERE
         digests = replica, now.tool_names, tools_digest(tools), now.system, now.history, now.thoughts(now.length)
         packed = Served(*digests, now.length, tokens, settled, _order_of(tools)).pack()
-        for key in now.own_keys():
-            shared_table().put(self._scope + key, packed)
+        if len(packed) <= _LONGEST_ENTRY:
+            _table().update({self._scoped(key): packed for key in now.own_keys()})
 
     def _first_difference(self, last: Served, tools: list[Json]) -> CacheMiss:
         if last.tools != tools_digest(tools):
@@ -168,8 +172,20 @@ class Conversation:
         return CacheMiss.SERVER if has_its_thoughts and now.extends(last.history) else CacheMiss.HISTORY
 
     def _find(self, keys: Iterable[bytes]) -> Served | None:
-        found = (shared_table().get(self._scope + key) for key in keys)
-        return next(map(Served.unpack, filter(None, found)), None)
+        for key in keys:
+            packed = _table().get(self._scoped(key))
+            if packed:
+                return Served.unpack(packed)
+        return None
+
+    def _scoped(self, key: bytes) -> bytes:
+        """With the proxy's secret in it, a digest that is left on disk can't confirm a guess at a prompt."""
+        return blake2b(self._scope + key, key=workers.secret(), digest_size=DIGEST_BYTES).digest()
+
+
+@cache
+def _table() -> Table:
+    return proxys_store().table("conversations", _MOST_ENTRIES)
 
 
 def _order_of(tools: list[Json]) -> bytes:

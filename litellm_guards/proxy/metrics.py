@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest, values
@@ -25,8 +26,9 @@ def serve_metrics(app: FastAPI, config: Json) -> Metrics:
     section = config.get("litellm_settings") or {}
     # With its own Prometheus callback, LiteLLM shares the metrics and serves them itself.
     is_ours = not any("prometheus" in (section.get(key) or ()) for key in ("callbacks", "success_callback"))
-    if is_ours and workers.are_several() and _SHARED_FOLDER not in os.environ:
-        _share_between_workers()
+    folder = workers.shared_folder()
+    if is_ours and folder and _SHARED_FOLDER not in os.environ:
+        _share_between_workers(folder / "metrics")
     metrics = Metrics()
 
     def refresh() -> None:
@@ -65,8 +67,7 @@ async def _keep_fresh(refresh: Callable[[], None]) -> None:
         refresh()
 
 
-def _share_between_workers() -> None:
-    folder = workers.shared_path("metrics")
+def _share_between_workers(folder: Path) -> None:
     folder.mkdir(mode=0o700, exist_ok=True)
     os.environ[_SHARED_FOLDER] = str(folder)
     values.ValueClass = values.get_value_class()  # type: ignore[no-untyped-call]

@@ -19,6 +19,7 @@ from litellm_guards.proxy.surrogates import mend_half_surrogates
 from litellm_guards.proxy.turns import add_turns_route
 from litellm_guards.proxy.windows import add_window_routes
 from litellm_guards.settings import SettingError
+from litellm_guards.store import proxys_store
 from litellm_guards.telemetry import Telemetry
 from litellm_guards.telemetry.log import logger
 from litellm_guards.text import printable
@@ -33,7 +34,7 @@ def start() -> Guards:
     if problems := problems + setting_problems(settings, config.get("model_list") or []):
         raise SettingError("; ".join(map(str, problems)))
 
-    telemetry = Telemetry(serve_metrics(proxy_server.app, config), settings.turn_log)
+    telemetry = Telemetry(serve_metrics(proxy_server.app, config), settings.turn_log, proxys_store())
     registry = Registry(Router(), settings, telemetry)
     add_window_routes(proxy_server.app, registry)
     add_turns_route(proxy_server.app, telemetry.recent)

@@ -8,18 +8,14 @@ from fastapi import FastAPI, Query, Response
 from fastapi.responses import StreamingResponse
 from litellm.proxy._types import LiteLLMRoutes, LitellmUserRoles
 
-from litellm_guards import workers
 from litellm_guards.proxy.caller import Caller, Key
 from litellm_guards.proxy.models import is_admin
-from litellm_guards.telemetry.recent import RecentTurns
-from litellm_guards.telemetry.shared_turns import KEPT
+from litellm_guards.telemetry.recent import KEPT, RecentTurns
 
 _MOST_EVENTS = 10  # a revoked key goes on seeing them, and a proxy that is stopping waits for them
 
 
 def add_turns_route(app: FastAPI, recent: RecentTurns) -> None:
-    if workers.are_several():
-        recent.share_in(workers.shared_path("turns"))
     LiteLLMRoutes.self_managed_routes.value.append("/guards/turns")  # or it would be for admins alone
 
     @app.get("/guards/turns", tags=["guards"])
@@ -35,14 +31,14 @@ def add_turns_route(app: FastAPI, recent: RecentTurns) -> None:
         sees_all = is_admin(key) or key.user_role == LitellmUserRoles.PROXY_ADMIN_VIEW_ONLY
         owner = None if sees_all else Caller.of(key).owner or ""
 
-        async def listing() -> str:
-            return f'{{"turns":[{",".join(await recent.listing(owner, ended))}]}}'
+        def listing() -> str:
+            return f'{{"turns":[{",".join(recent.listing(owner, ended))}]}}'
 
         async def stream() -> AsyncIterator[str]:
             for number in range(events):
                 await asyncio.sleep(1 if number else 0)
-                yield f"data: {await listing()}\n\n"
+                yield f"data: {listing()}\n\n"
 
         if events:  # LiteLLM's check of a key costs several times what a listing does
             return StreamingResponse(stream(), media_type="text/event-stream", headers={"x-accel-buffering": "no"})
-        return Response(await listing(), media_type="application/json")
+        return Response(listing(), media_type="application/json")

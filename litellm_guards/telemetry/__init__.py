@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from litellm_guards.core.window import Heal
+from litellm_guards.store import Store
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.metrics import Metrics
 from litellm_guards.telemetry.recent import RecentTurns
@@ -14,8 +15,8 @@ from litellm_guards.telemetry.turn_log import TurnLog
 class Telemetry:
     """Passes each event on to the log, the metrics, the turn log and the recent turns. A worker has one."""
 
-    def __init__(self, metrics: Metrics, turn_log: Path | None = None) -> None:
-        self.recent = RecentTurns()
+    def __init__(self, metrics: Metrics, turn_log: Path | None = None, store: Store | None = None) -> None:
+        self.recent = RecentTurns(store or Store())
         self.metrics = metrics
         self._turn_log = TurnLog(turn_log) if turn_log else None
 

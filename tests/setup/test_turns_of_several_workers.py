@@ -40,6 +40,6 @@ def test_each_worker_lists_the_turns_of_all_and_a_killed_workers_running_turn_go
     os.kill(workers[0].pid, signal.SIGKILL)
     wait_for(lambda: phases(survivor) == ["ended", "ended"])
 
-    [folder] = proxy.folder.glob("litellm-guards-turns-*")
+    [folder] = proxy.folder.glob("litellm-guards-workers-*")
     assert folder.stat().st_mode & 0o777 == 0o700
     assert not httpx.get(f"{proxy.url}/guards/turns", trust_env=False, timeout=60).is_success
