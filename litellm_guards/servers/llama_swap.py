@@ -39,6 +39,13 @@ class LlamaSwap(Backend):
             raise NoAnswer("the model is not running")
         return await getattr(self._inner, method)(self._ready, *arguments)
 
+    @classmethod
+    async def is_hosted(cls, server: Server, models: list[Json]) -> bool:
+        """A peer's model is served elsewhere, and nothing tells whether that is a cloud. A selector may pick one."""
+        about = _about(_entry_for(server.model, models))
+        names = [server.model, *(about.get("targets") or ())]
+        return any(_is_peers(_entry_for(name, models)) for name in names)
+
     async def window(self, server: Server, models: list[Json]) -> int | None:
         # The listing's lengths come from a config, and any call to /upstream loads the model: so ask what runs.
         self._ready = upstream = await self._if_ready(server, _real_name(server.model, models))
@@ -70,8 +77,26 @@ def _kind_behind(models: list[Json]) -> type[Backend]:
 
 
 def _real_name(model: str, models: list[Json]) -> str:
+    entry = _entry_for(model, models)
+    return str(_about(entry).get("modelID") or entry.get("id") or model)
+
+
+def _entry_for(model: str, models: list[Json]) -> Json:
+    """The entry that a request for `model` reaches, or an empty one."""
     for entry in models:
-        about = (entry.get("meta") or {}).get("llamaswap") or {}
-        if model == entry.get("id") or model in (about.get("aliases") or ()):
-            return str(about.get("modelID") or entry["id"])
-    return model
+        if model == entry.get("id") or model in (_about(entry).get("aliases") or ()):
+            return entry
+    # A peer's model is listed as PEER/MODEL, and also answers to MODEL where no other has that name.
+    for entry in models:
+        if _is_peers(entry) and entry.get("id") == f"{_about(entry).get('peerID')}/{model}":
+            return entry
+    return {}
+
+
+def _about(entry: Json) -> Json:
+    return (entry.get("meta") or {}).get("llamaswap") or {}
+
+
+def _is_peers(entry: Json) -> bool:
+    about = _about(entry)
+    return about.get("type") == "peer" or "peerID" in about  # older releases give no type
