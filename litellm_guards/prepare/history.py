@@ -49,8 +49,12 @@ def _is_empty_reply(message: Json) -> bool:
         return False
     content = message.get("content")
     if isinstance(content, list):
-        return all(isinstance(part, dict) and part.get("text") == "" for part in content)
-    return not content
+        return all(isinstance(part, dict) and _is_blank(part.get("text")) for part in content)
+    return content is None or _is_blank(content)
+
+
+def _is_blank(text: object) -> bool:
+    return isinstance(text, str) and not text.strip()
 
 
 def _mend(message: Json) -> Json:

@@ -103,7 +103,7 @@ def test_an_empty_last_message_is_no_prefill(proxy, serve, qwen, api, stream):
     assert (reply.text, reply.finishes) == (ANSWER_TEXT, ["stop"])
 
 
-@pytest.mark.parametrize("content", [None, "", [], [{"type": "text", "text": ""}]])
+@pytest.mark.parametrize("content", [None, "", "\n\n", [], [{"type": "text", "text": ""}]])
 def test_each_form_of_it_is_left_out(proxy, serve, own, content):
     server = own(FakeLlama())
     empty = {"role": "assistant", "content": content}
