@@ -20,6 +20,7 @@ from litellm_guards.text import printable
 
 _MOST_NAMED = 5
 _WIDEST = 100
+_SEE_DOCTOR = "`litellm-guards doctor` says which models are not guarded, and why"
 
 
 def why(
@@ -102,7 +103,7 @@ def _named(turns: list[Record], typed: str) -> tuple[Record, list[str]]:
     if not found:
         raise InputError(
             f"no turn has a call id that starts with {typed!r}. The proxy remembers the last {KEPT:,} turns on guarded "
-            "models since it started, and shows a key that is no admin's only its own"
+            f"models since it started, and shows a key that is no admin's only its own. {_SEE_DOCTOR}"
         )
     ids = list(dict.fromkeys(str(turn.call_id) for turn in reversed(found)))
     if len(ids) > 1:
@@ -116,7 +117,7 @@ def _named(turns: list[Record], typed: str) -> tuple[Record, list[str]]:
 
 def _last_touched(turns: list[Record]) -> tuple[Record, list[str]]:
     if not turns:
-        raise InputError("the proxy has had no turn on a guarded model that this key may see")
+        raise InputError(f"the proxy has had no turn on a guarded model that this key may see. {_SEE_DOCTOR}")
     touched = [turn for turn in turns if turn.was_touched]
     if not touched:
         return turns[-1], ["The guard has touched none of the turns that it remembers, so this is simply the last."]

@@ -15,6 +15,8 @@ from litellm_guards.servers.refusal import Refusal, Wordings
 from litellm_guards.servers.server import NoAnswer, Server, positive_int
 from litellm_guards.servers.upstream import Upstream
 
+_SHORT_TIMEOUT_SECONDS = 300
+
 
 class Backend:
     """One instance for each deployment. Its questions raise `NoAnswer`, and their caller holds the deadline."""
@@ -83,6 +85,10 @@ class Backend:
 
     async def send(self, upstream: Upstream, body: Json, quirks: Quirks) -> httpx.Response:
         """Send a chat request. The request and the response, whose body is still unread, have OpenAI's shapes."""
+        timeout = upstream.read_timeout
+        if timeout is not None and timeout < _SHORT_TIMEOUT_SECONDS:
+            # Such a time-out is set to fall back when the first token is late, and progress would keep restarting it.
+            body = {name: value for name, value in body.items() if name != "return_progress"}
         return await upstream.send(upstream.with_body(body, {} if self.traits.keeps_alive else {"connection": "close"}))
 
     def take_running_count(self, chunk: Json, asked: Json) -> Usage | None:

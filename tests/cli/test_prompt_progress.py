@@ -85,6 +85,13 @@ def test_an_error_after_progress_is_still_a_status_that_litellm_can_retry(proxy,
     assert proxy.ask(serve(own(FakeLlama(script))), stream=True).status == 503
 
 
+@pytest.mark.parametrize(("timeout", "is_asked"), [({"stream_timeout": 60}, False), ({"timeout": 600}, True)], ids=str)
+def test_it_is_not_asked_for_where_it_would_put_off_a_short_timeout(proxy, serve, own, timeout, is_asked):
+    server = own(FakeLlama())
+    proxy.ask(serve(server, params=timeout), stream=True)
+    assert ["return_progress" in body for body in server.chats] == [is_asked]
+
+
 def test_observe_mode_does_not_ask_for_it(proxy, serve, own):
     server = own(FakeLlama())
     proxy.ask(serve(server, mode="observe"), stream=True)
