@@ -15,17 +15,15 @@ from rig import scripted
 from rig.llama import LlamaServer
 from rig.proxy import Proxy, config, deployment
 
-MOST_ADDED_SECONDS = 2
+MOST_SHARE = 1 / 5
 
 
 def start(_: object = None, rounds: int = 5) -> Iterator[Figure]:
     with LlamaServer() as server:
         server.start(scripted.model("thinker"), 40192)
         ours, own = zip(*((_run_seconds(server), _litellm_seconds(server)) for _ in range(rounds)), strict=True)
-    value, baseline = statistics.median(ours), statistics.median(own)
-    yield Figure(
-        "run to the agent's start, and LiteLLM's own start: s", value, baseline, most=baseline + MOST_ADDED_SECONDS
-    )
+    name = "run to the agent's start, and LiteLLM's own start: s"
+    yield Figure(name, statistics.median(ours), statistics.median(own), most_ratio=MOST_SHARE)
 
 
 def _run_seconds(server: LlamaServer) -> float:

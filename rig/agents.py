@@ -7,10 +7,13 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+from litellm_guards.cli.agents import AGENTS, ProxyModel
 from rig import CACHE, ROOT, programs
 
 _ARCHITECTURE = "arm64" if platform.machine() in ("aarch64", "arm64") else "x64"
@@ -28,6 +31,7 @@ FOLDER = CACHE / "agents"
 _OPENCODE_FETCHES = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS")
 _OFFLINE = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
     "DISABLE_AUTOUPDATER": "1",
     "DISABLE_TELEMETRY": "1",
     "DISABLE_ERROR_REPORTING": "1",
@@ -122,19 +126,35 @@ class Agents:
     def pi_command(self, *arguments: str | Path, prompt: str = "") -> Run:
         return self.shell(shlex.join(["pi", *map(str, arguments)]), prompt)
 
+    def launched(self, agent: str, model: str, *arguments: str, prompt: str = "Hello") -> Run:
+        """Run an agent as `litellm-guards run` would, but on this proxy, which saves starting one."""
+        target = ProxyModel(self.api_base.removesuffix("/v1"), model, 65536, 8000, 0, "LITELLM_MASTER_KEY")
+        with mock.patch.dict(os.environ, self.environment(), clear=True), chdir(self.home / "work"):
+            launch = AGENTS[agent].launch(target, os.environ, self.home, *arguments)
+        for path, text in launch.files.items():
+            path.write_text(text)
+        variables = [f"{name}={value}" for name, value in launch.variables.items()]
+        return self.shell(shlex.join(["env", *variables, AGENTS[agent].program, *launch.arguments]), prompt)
+
+    def environment(self, commands: Path | None = None) -> dict[str, str]:
+        """The variables that keep the agents in `home` and offline. This also writes the files that do."""
+        for name, text in OFFLINE_FILES.items():
+            if not (self.home / name).exists():
+                self.write(name, text)
+        (self.home / "work").mkdir(exist_ok=True)
+        path = os.pathsep.join(map(str, [commands or Path(sys.executable).parent, *_program_folders(), search_path()]))
+        env = {"HOME": str(self.home), "PATH": path, "NO_COLOR": "1", "LITELLM_MASTER_KEY": self.api_key, **_OFFLINE}
+        if commands is None:
+            env["PYTHONPATH"] = str(ROOT)
+        return env
+
     def shell(self, script: str, prompt: str = "", commands: Path | None = None, seconds: float = 240) -> Run:
         """Run a script with the agents on its PATH, and the prompt as its standard input.
 
         `commands` is the folder of a `litellm-guards` to use in place of this checkout's.
         """
-        for name, text in OFFLINE_FILES.items():
-            if not (self.home / name).exists():
-                self.write(name, text)
-        (work := self.home / "work").mkdir(exist_ok=True)
-        path = os.pathsep.join(map(str, [commands or Path(sys.executable).parent, *_program_folders(), search_path()]))
-        env = {"HOME": str(self.home), "PATH": path, "NO_COLOR": "1", "LITELLM_MASTER_KEY": self.api_key, **_OFFLINE}
-        if commands is None:
-            env["PYTHONPATH"] = str(ROOT)
+        env = self.environment(commands)
+        work = self.home / "work"
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         argv = ["sh", "-e", "-c", script]
         with subprocess.Popen(argv, cwd=work, env=env, text=True, start_new_session=True, **pipes) as process:

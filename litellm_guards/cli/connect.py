@@ -12,16 +12,7 @@ import typer
 from litellm_guards.cli.address import root_of
 from litellm_guards.cli.agents import CLIENTS, ProxyModel
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show_json, show_note
-from litellm_guards.cli.running_proxy import (
-    DEFAULT_URL,
-    MASTER_KEY_VARIABLE,
-    NotUp,
-    ProxyUrl,
-    Row,
-    ask_one_token,
-    list_windows,
-    row_from_headers,
-)
+from litellm_guards.cli.running_proxy import DEFAULT_URL, MASTER_KEY_VARIABLE, NotUp, ProxyUrl, Row, RunningProxy
 from litellm_guards.servers import BY_NAME, Backend
 from litellm_guards.servers.ollama import Ollama
 from litellm_guards.text import printable
@@ -53,25 +44,35 @@ def connect(
     """
     with exit_on_input_error(as_json, script=True):
         root = root_of(url)
-        listed = _listed_once_up(root, key, wait)
+        proxy = RunningProxy(root, key)
+        listed = _listed_once_up(proxy, wait)
         model = _chosen_model(model, listed)
         rows = [row for row in listed if row.model == model]
         if window is None and not rows:
-            rows = [_wildcards_match(root, key, model, listed)]
+            rows = [_wildcards_match(proxy, model, listed)]
         elif window is None and _is_unloaded(rows):
             show_note(f"asking {model} for one token, as only a loaded model shows its context window")
-            ask_one_token(root, key, model)
-            rows = [row for row in list_windows(root, key) if row.model == model]
+            proxy.ask_one_token(model)
+            rows = [row for row in proxy.windows() if row.model == model]
         window = _chosen_window(model, rows, window)
-    target = target_for(agent, root, model, window, rows, _variable_for(key.strip()))
-    set_up, notes = CLIENTS[agent].set_up(target), _notes(agent, target, rows)
+
+    target = ProxyModel(
+        root=root,
+        model=model,
+        window=window,
+        output_limit=CLIENTS[agent].output_limit(window, cap=_smallest(row.max_output_tokens for row in rows)),
+        budget=_smallest(row.max_thinking_tokens for row in rows),
+        key_variable=_variable_for(key.strip()),
+    )
+    set_up = CLIENTS[agent].set_up(target)
+    notes = _notes(agent, target, rows)
     if as_json:
         sizes = {"window": target.window, "output_limit": target.output_limit}
         show_json({"model": model, **sizes, "key_variable": target.key_variable, **asdict(set_up), "notes": notes})
         return
     print(f"# {agent} on {model}: a window of {target.window} tokens, and an output limit of {target.output_limit}")
-    if variable := target.key_variable:
-        print(f'export {variable}="${{{variable}:?set it to your key for the proxy}}"')
+    if target.key_variable:
+        print(f'export {target.key_variable}="${{{target.key_variable}:?set it to your key for the proxy}}"')
     print(*set_up.shell_lines(), sep="\n")
     if set_up.command:
         print(f"# Start it with: {set_up.command}")
@@ -79,30 +80,26 @@ def connect(
         show_note(note)
 
 
-def target_for(agent: str, root: str, model: str, window: int, rows: list[Row], key_variable: str | None) -> ProxyModel:
-    output_limit = CLIENTS[agent].output_limit(window, _smallest(row.max_output_tokens for row in rows))
-    budget = _smallest(row.max_thinking_tokens for row in rows)
-    return ProxyModel(root, model, window, output_limit, budget, key_variable)
-
-
-def _listed_once_up(root: str, key: str, seconds: float) -> list[Row]:
-    deadline, has_said_so = time.monotonic() + seconds, False
+def _listed_once_up(proxy: RunningProxy, seconds: float) -> list[Row]:
+    deadline = time.monotonic() + seconds
+    has_said_so = False
     while True:
         try:
-            return list_windows(root, key)
+            return proxy.windows()
         except NotUp:
             if time.monotonic() >= deadline:
                 raise
         if not has_said_so:
-            show_note(f"waiting up to {seconds:g} s for a proxy to start at {root}")
+            show_note(f"waiting up to {seconds:g} s for a proxy to start at {proxy.url}")
             has_said_so = True
         time.sleep(0.25)
 
 
-def _wildcards_match(root: str, key: str, model: str, listed: list[Row]) -> Row:
+def _wildcards_match(proxy: RunningProxy, model: str, listed: list[Row]) -> Row:
     """The proxy lists no model that a wildcard serves, but its replies tell the same."""
-    ask_one_token(root, key, model)
-    if (row := row_from_headers(root, key, model)) is None:
+    proxy.ask_one_token(model)
+    row = proxy.row_from_headers(model)
+    if row is None:
         raise InputError(f"{model} is not a guarded model of the proxy, or it gave no answer: {_offered(listed)}")
     return row
 
@@ -119,7 +116,9 @@ def _chosen_model(asked: str | None, rows: list[Row]) -> str:
     if not model or printable(model) != model:
         raise InputError(f"the model's name, '{model}', is not one that an agent's config can hold")
     names = {row.model for row in rows}
-    return f"{model}:latest" if model not in names and f"{model}:latest" in names else model  # as Ollama reads a name
+    if model not in names and f"{model}:latest" in names:  # as Ollama reads a name
+        return f"{model}:latest"
+    return model
 
 
 def _is_unloaded(rows: list[Row]) -> bool:
@@ -135,8 +134,10 @@ def _smallest(limits: Iterable[int | None]) -> int:
 def _chosen_window(model: str, rows: list[Row], given: int | None) -> int:
     """The smallest among the model's deployments, so that a summary fits on whichever one gets the request."""
     known = [row.window for row in rows if row.window]
-    if window := _smallest([given, max(known, default=0)] if given else known):
-        return window
+    if given:
+        return min(given, max(known, default=given))
+    if known:
+        return min(known)
     failure = next((f"its server was asked, but {row.error}" for row in rows if row.error), None)
     why = failure or "its server reports none, or could not load the model"
     raise InputError(f"the proxy has no window for {model}: {why}. See `litellm-guards doctor`, or pass --window")
@@ -150,21 +151,17 @@ def _variable_for(key: str) -> str | None:
 
 def _notes(agent: str, target: ProxyModel, rows: list[Row]) -> list[str]:
     notes = [f"the window may be stale: its server was asked, but {row.error}" for row in rows if row.error]
-    if (widest := max((row.window or 0 for row in rows), default=0)) > target.window:
+    widest = max((row.window or 0 for row in rows), default=0)
+    if widest > target.window:
         notes.append(f"{target.model} has a deployment with a window of {widest}; to use that, pass --window {widest}")
     if not rows:
         notes.append(f"the proxy lists no guarded model {target.model}, so only a wildcard can serve it")
-    if target.window < (least := CLIENTS[agent].least_window):
+    least = CLIENTS[agent].least_window
+    if target.window < least:
         notes.append(f"{agent} needs a window of about {least}; in {target.window} it will compact often, or fail")
         if any(row.server == Ollama.name for row in rows):
             notes.append(f"set num_ctx: {least} in the model's litellm_params, or OLLAMA_CONTEXT_LENGTH on its server")
-    notes += name_notes(agent, target.model) + CLIENTS[agent].overrides(target)
+    notes += CLIENTS[agent].notes(target)
     if target.key_variable and not os.environ.get(target.key_variable):
         notes.append(f"the set-up reads the key from {target.key_variable}, so set that first")
     return notes
-
-
-def name_notes(agent: str, model: str) -> list[str]:
-    if agent == "claude-code" and model.startswith("claude-"):
-        return ["Claude Code may ignore the window of a model whose name starts with claude-; give it another"]
-    return []

@@ -1,28 +1,38 @@
 """Which model `run` means, on which server."""
 
 import asyncio
+import os
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import httpx
 from rich.console import Console
 from rich.prompt import IntPrompt
 from rich.text import Text
 
-from litellm_guards.cli.address import is_loopback
+from litellm_guards.cli.address import is_loopback, is_same_server, root_of, with_scheme
 from litellm_guards.cli.output import InputError
 from litellm_guards.cli.server_models import Model, models_at
 from litellm_guards.servers import recognise
 from litellm_guards.servers.ollama import Ollama
-from litellm_guards.servers.ollama.models import full_name
+from litellm_guards.servers.ollama.models import CLOUD_HOST, full_name
 from litellm_guards.servers.server import objects
 from litellm_guards.text import printable
 
-USUAL_PORTS = {"llama.cpp": 8080, "Ollama": 11434, "LM Studio": 1234, "vLLM": 8000, "SGLang": 30000}
+USUAL_PORTS = {
+    "llama.cpp": 9931,
+    "llama-swap or an older llama.cpp": 8080,
+    "Ollama": 11434,
+    "LM Studio": 1234,
+    "vLLM": 8000,
+    "SGLang": 30000,
+}
 LOAD_SECONDS = 900
 _LISTING_SECONDS = 3
+_OLLAMA_PORT = 11434
 
 
 async def find_models(root: str | None, key: str, say: Callable[[str], None]) -> list[Model]:
@@ -30,9 +40,11 @@ async def find_models(root: str | None, key: str, say: Callable[[str], None]) ->
     if root:
         await _listing(root, say)
         return await models_at(root, key)
-    roots = [f"http://127.0.0.1:{port}" for port in USUAL_PORTS.values()]
-    models, failures = [], []
-    for root, reply in zip(roots, await asyncio.gather(*(_listing(root, say) for root in roots)), strict=True):
+    places = _usual_places()
+    replies = await asyncio.gather(*(_listing(root, say) for root in places))
+    models = []
+    failures = []
+    for root, reply in zip(places, replies, strict=True):
         # Anything may listen on these ports, so only what shows itself to be a model server is given the key.
         if reply and reply.status_code in (401, 403):
             failures.append(f"{root} asks for a key: if it is your model server, name it with --server, and pass --key")
@@ -43,8 +55,42 @@ async def find_models(root: str | None, key: str, say: Callable[[str], None]) ->
                 failures.append(str(error))
     if models:
         return models
-    ports = ", ".join(f"{port} ({name})" for name, port in USUAL_PORTS.items())
-    raise InputError("; ".join(failures) or f"no model server answers on port {ports}; start one, or pass --server URL")
+    if failures:
+        raise InputError("; ".join(failures))
+    tried = ", ".join(f"{root.removeprefix('http://')} ({name})" for root, name in places.items())
+    raise InputError(f"no model server answers at {tried}; start one, or pass --server URL")
+
+
+def _usual_places() -> dict[str, str]:
+    """Each address to look at, with what is usually there."""
+    places = {f"http://127.0.0.1:{port}": name for name, port in USUAL_PORTS.items()}
+    ollama = ollama_root(os.environ.get("OLLAMA_HOST", ""))
+    if ollama:
+        places = {root: name for root, name in places.items() if name != "Ollama" and not is_same_server(root, ollama)}
+        places[ollama] = "OLLAMA_HOST"
+    return places
+
+
+def ollama_root(variable: str) -> str | None:
+    """The server that OLLAMA_HOST names, as Ollama's own command reads it. None for no server of the user's own."""
+    typed = variable.strip().strip("\"'").strip()
+    if not typed:
+        return None
+    if typed.count(":") > 1 and not any(mark in typed for mark in "[/"):  # an IPv6 address with no port
+        typed = f"[{typed}]"
+    try:
+        parts = urlsplit(with_scheme(typed))
+        url = httpx.URL(parts.geturl())
+        if "://" not in typed and parts.port is None:
+            url = url.copy_with(port=_OLLAMA_PORT)
+        if url.host in ("", "0.0.0.0", "::"):  # for the server, that means every address of this machine
+            url = url.copy_with(host="127.0.0.1")
+        root = root_of(str(url))
+    except (httpx.InvalidURL, ValueError, InputError):
+        raise InputError("OLLAMA_HOST should be like 127.0.0.1:11434; correct it, or pass --server URL") from None
+    if f".{url.host}".endswith(f".{CLOUD_HOST}"):
+        return None
+    return root
 
 
 async def _listing(root: str, say: Callable[[str], None]) -> httpx.Response | None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Annotated
 import typer
 import yaml
 
+from litellm_guards.cli import programs
 from litellm_guards.cli.add_entries import add_entries
 from litellm_guards.cli.address import checked_key, is_same_server, root_of
 from litellm_guards.cli.config_file import CALLBACK, Config, read_config, reference_to, variable_in
@@ -34,9 +36,11 @@ def init(
     with exit_on_input_error(as_json):
         if add and force:
             raise InputError("--add keeps the file and --force overwrites it; pass one of them")
-        root, key = root_of(url), checked_key(key)
+        root = root_of(url)
+        key = checked_key(key)
         models = asyncio.run(models_at(root, key))
-        if is_added := add and os.path.exists(output):
+        is_added = add and os.path.exists(output)
+        if is_added:
             models, notes = _add(output, models, key)
         else:
             notes = _create(output, models, key, overwrite=force)
@@ -47,8 +51,11 @@ def init(
         show(f"{output} already has each model of that server.", "green")
     else:
         show_table(["model", "server", "window"], ([model.name, model.server, model.window] for model in models))
-        start = f"Start the proxy with: litellm --config {shlex.quote(str(output))} --host 127.0.0.1"
-        show(f"Added to {output}. Restart the proxy to use it." if is_added else f"Wrote {output}. {start}", "green")
+        if is_added:
+            show(f"Added to {output}. Restart the proxy to use it.", "green")
+        else:
+            start = shlex.join([programs.as_typed("litellm"), "--config", str(output), "--host", "127.0.0.1"])
+            show(f"Wrote {output}. Start the proxy with: {start}", "green")
     for note in notes:
         show_note(note)
 
@@ -75,20 +82,25 @@ def _add(path: Path, models: list[Model], key: str) -> tuple[list[Model], list[s
     """A model that the config has on another server keeps its name there, which makes the two replicas."""
     config = read_config(path)
     present = [(entry.model_name, Connection.of(config, entry, os.environ)) for entry in config.model_list]
-    taken, added, notes = {name for name, _ in present}, [], []
+    taken = {name for name, _ in present}
+    added = []
+    notes = []
     for model in models:
         same = [(name, known) for name, known in present if known.model == model.id and known.is_local]
         if any(is_same_server(known.api_base, model.root) for _, known in same):
             continue
-        names = (model.name if number == 1 else f"{model.name}~{number}" for number in count(1))
-        name = same[0][0] if same else next(name for name in names if name not in taken)
-        notes += [f"{name} now has a replica on this server"] * bool(same)
+        if same:
+            name = same[0][0]
+            notes.append(f"{name} now has a replica on this server")
+        else:
+            name = next(name for name in _numbered(model.name, "~") if name not in taken)
         taken.add(name)
         added.append(replace(model, name=name))
     if added:
         variable = key and _variable_for(key, config)
         add_entries(path, [entry_for(model, variable) for model in added])
-        notes += [f"set {variable} to the server's key first"] * bool(key and os.environ.get(variable) != key)
+        if key and os.environ.get(variable) != key:
+            notes.append(f"set {variable} to the server's key first")
     if CALLBACK not in str(config.litellm_settings.get("callbacks")):
         notes.append(f"nothing is guarded until {CALLBACK} is among the callbacks in litellm_settings")
     return added, notes
@@ -97,5 +109,10 @@ def _add(path: Path, models: list[Model], key: str) -> tuple[list[Model], list[s
 def _variable_for(key: str, config: Config) -> str:
     """One that holds this key, or that no other server's entry reads."""
     used = {variable_in(entry.litellm_params.get("api_key")) for entry in config.model_list}
-    names = (KEY_VARIABLE if number == 1 else f"{KEY_VARIABLE}_{number}" for number in count(1))
-    return next(name for name in names if name not in used or os.environ.get(name) == key)
+    return next(name for name in _numbered(KEY_VARIABLE, "_") if name not in used or os.environ.get(name) == key)
+
+
+def _numbered(name: str, separator: str) -> Iterator[str]:
+    yield name
+    for number in count(2):
+        yield f"{name}{separator}{number}"

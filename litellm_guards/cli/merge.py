@@ -21,6 +21,9 @@ import tomlkit
 
 _SOMETIMES_SET = ("x-guards-max-thinking-tokens", "env_key")
 """Where a set-up leaves one of these out, an earlier set-up's must go."""
+_ADDED_TO = ("extensions", "packages")
+"""pi's lists, in which the user's own entries stay beside ours."""
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-litellm-api-key")
 _STRING = r'("(?:\\.|[^"\\])*")'
 _COMMENT = re.compile(_STRING + r"|(//[^\n]*|/\*.*?\*/)", re.DOTALL)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
@@ -30,30 +33,36 @@ def parsed(text: str) -> dict[str, Any]:
     """A JSON object as the agents take it: with comments, or a comma after the last item."""
     for extra in (_COMMENT, _LAST_COMMA):
         text = extra.sub(r"\1", text)
-    if not isinstance(value := json.loads(text.strip("\ufeff \t\r\n") or "{}"), dict):
+    value = json.loads(text.strip("\ufeff \t\r\n") or "{}")
+    if not isinstance(value, dict):
         raise ValueError("it is not a JSON object")
     return value
 
 
-def merged(theirs: Any, ours: Any) -> Any:
+def merged(theirs: Any, ours: Any, name: str = "") -> Any:
     if isinstance(theirs, dict) and isinstance(ours, dict):
         kept = {key: value for key, value in theirs.items() if key not in _SOMETIMES_SET}
-        return kept | {key: merged(theirs.get(key), value) for key, value in ours.items()}
+        return kept | {key: merged(theirs.get(key), value, key) for key, value in ours.items()}
+    if name in _ADDED_TO and isinstance(theirs, list) and isinstance(ours, list):
+        return theirs + [entry for entry in ours if entry not in theirs]
     if _is_list_of_models(theirs) and _is_list_of_models(ours):
-        return list(merged(*({model["id"]: model for model in models} for models in (theirs, ours))).values())
+        return list(merged(_by_id(theirs), _by_id(ours)).values())
     return ours
+
+
+def _by_id(models: list[dict[str, Any]]) -> dict[str, Any]:
+    return {model["id"]: model for model in models}
 
 
 def _is_list_of_models(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(one, dict) and isinstance(one.get("id"), str) for one in value)
 
 
-def merged_headers(theirs: str, ours: str, without: tuple[str, ...] = ()) -> str:
-    """Each is a line of `Name: value`."""
-    replaced = {*map(_header_name, ours.splitlines()), *_SOMETIMES_SET, *without, ""}
-    return "\n".join(
-        [*(line for line in theirs.splitlines() if _header_name(line) not in replaced), *ours.splitlines()]
-    )
+def merged_headers(theirs: str, ours: str) -> str:
+    """Each is a line of `Name: value`. A header that carries a key of the user's is left out."""
+    replaced = {*map(_header_name, ours.splitlines()), *_SOMETIMES_SET, *_KEY_HEADERS, ""}
+    kept = [line for line in theirs.splitlines() if _header_name(line) not in replaced]
+    return "\n".join([*kept, *ours.splitlines()])
 
 
 def _header_name(line: str) -> str:
@@ -62,8 +71,9 @@ def _header_name(line: str) -> str:
 
 def merged_config(theirs: str, ours: str) -> str:
     """An escaped brace stays escaped, or opencode would expand the {file:PATH} that it opens."""
-    brace, stand_in = r"\u007b", r"\ue07b"
-    config = merged(*(parsed(text.replace(brace, stand_in)) for text in (theirs, ours)))
+    brace = r"\u007b"
+    stand_in = r"\ue07b"
+    config = merged(parsed(theirs.replace(brace, stand_in)), parsed(ours.replace(brace, stand_in)))
     return json.dumps(config, indent=2).replace(stand_in, brace)
 
 
@@ -78,7 +88,8 @@ def replace_file(path: Path, content: bytes) -> None:
     """All at once, so that a full disk loses nothing. A link stays a link."""
     path = path.resolve()
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        (new := Path(folder, path.name)).write_bytes(content)
+        new = Path(folder, path.name)
+        new.write_bytes(content)
         shutil.copymode(path, new)
         os.replace(new, path)
 
@@ -90,8 +101,9 @@ def _merged_toml(text: str, set_up: str) -> str:
     theirs = (
         line for line in text.split("\n") if _key_of(line) not in ours and not _key_of(line).endswith(_SOMETIMES_SET)
     )
+    by_line = set_up + "\n".join(theirs)
     with suppress(tomllib.TOMLDecodeError):
-        if tomllib.loads(by_line := set_up + "\n".join(theirs)) == wanted:
+        if tomllib.loads(by_line) == wanted:
             return by_line
     return tomlkit.dumps(wanted)
 
@@ -102,14 +114,16 @@ def _key_of(line: str) -> str:
 
 def _merged_json(text: str, set_up: str) -> str:
     """A file that has to change gets its comments at the top."""
-    if (wanted := merged(parsed(text), json.loads(set_up))) == parsed(text):
+    wanted = merged(parsed(text), json.loads(set_up))
+    if wanted == parsed(text):
         return text
     comments = (comment for _, comment in _COMMENT.findall(text) if comment)
     return "\n".join([*comments, json.dumps(wanted, indent=2, ensure_ascii=False)])
 
 
 def _merge_into(path: Path, set_up: str) -> None:
-    text = (_merged_toml if path.suffix == ".toml" else _merged_json)(path.read_text("utf-8-sig"), set_up)
+    merge = _merged_toml if path.suffix == ".toml" else _merged_json
+    text = merge(path.read_text("utf-8-sig"), set_up)
     replace_file(path, text.rstrip("\n").encode() + b"\n")
 
 

@@ -3,15 +3,18 @@
 import os
 import re
 import secrets
+import select
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Self
 
-import httpx
 import yaml
 
 from litellm_guards.cli.config_file import CALLBACK
@@ -23,6 +26,7 @@ from litellm_guards.core import Json
 
 _START_SECONDS = 300
 _STOP_SECONDS = 3
+_POLL_SECONDS = 0.05
 # LiteLLM acts on hundreds of variables, such as DATABASE_URL and REDIS_HOST, which are meant for the user's project.
 _INHERITED = re.compile(
     r"PATH|HOME|TMPDIR|TZ|LANG|LC_\w+|PYTHON\w+|(DY)?LD_\w+|SSL_(VERIFY|CERT_\w+)|(HTTPS?|ALL|NO)_PROXY|GUARDS_\w+",
@@ -38,11 +42,16 @@ _FETCHED_OTHERWISE = (
 
 
 class PrivateProxy:
-    """It starts at once, as importing LiteLLM takes seconds, and then waits for `serve`."""
+    """It starts at once, as importing LiteLLM takes seconds, and then waits for `serve` to give it its model.
+
+    Its socket is open from the start, so the agent's first request simply waits until LiteLLM is ready.
+    """
 
     def __init__(self, folder: Path, server_key: str) -> None:
         self.key = f"sk-{secrets.token_hex(32)}"
-        self.log, self.turn_log, self._config = folder / "proxy.log", folder / TURN_LOG, folder / "config.yaml"
+        self.log = folder / "proxy.log"
+        self.turn_log = folder / TURN_LOG
+        self._config = folder / "config.yaml"
         environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | {
             **{f"LITELLM_LOCAL_{name}": "True" for name in _FETCHED_OTHERWISE},
             "LITELLM_MODE": "PRODUCTION",  # or it loads a .env
@@ -51,9 +60,9 @@ class PrivateProxy:
             MASTER_KEY_VARIABLE: self.key,
             KEY_VARIABLE: server_key,
         }
-        # We open its socket, so that nothing else can take the port, and a request simply waits until it is ready.
         with socket.create_server(("127.0.0.1", 0)) as listener, self.log.open("wb") as log:
-            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            self._port: int = listener.getsockname()[1]
+            self.url = f"http://127.0.0.1:{self._port}"
             script = Path(__file__).with_name("tethered.py")
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", script, str(listener.fileno()), folder / LIVE],
@@ -72,16 +81,30 @@ class PrivateProxy:
         return self._process.poll() is None
 
     def serve(self, entry: Json) -> None:
-        """Returns once it answers."""
-        config = {"model_list": [entry], "litellm_settings": {"callbacks": [CALLBACK]}}
+        config = {
+            "model_list": [entry],
+            "litellm_settings": {"callbacks": [CALLBACK]},
+            # The user's settings may pin another model, as for a subagent. This one answers to any name.
+            "general_settings": {"completion_model": entry["model_name"]},
+        }
         self._config.write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
         self._tell("")
-        try:
-            httpx.get(f"{self.url}/health/liveliness", timeout=_START_SECONDS, trust_env=False).raise_for_status()
-        except httpx.HTTPError:
-            errors = re.findall(r"[\w.]*(?:Error|guards): .*", self.log.read_text(errors="replace"))
-            why = f" ({errors[-1]})" if errors else ""
-            raise InputError(f"the proxy did not start{why}; its log is {self.log}") from None
+
+    def wait_until_up(self, is_needed: Callable[[], bool]) -> None:
+        """Returns once it answers or is no longer needed. Raises `InputError` if it fails to start."""
+        deadline = time.monotonic() + _START_SECONDS
+        with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", self._port)) as connection:
+            connection.request("GET", "/health/liveliness")
+            while not select.select([connection.sock], [], [], _POLL_SECONDS)[0]:
+                if not is_needed():
+                    return
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+            if connection.getresponse().status == 200:
+                return
+        errors = re.findall(r"[\w.]*(?:Error|guards): .*", self.log.read_text(errors="replace"))
+        why = f" ({errors[-1]})" if errors else ""
+        raise InputError(f"the proxy did not start{why}; its log is {self.log}")
 
     def take_along(self, pid: int) -> None:
         """Have it end that process too, if we are killed."""

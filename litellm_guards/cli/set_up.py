@@ -18,12 +18,16 @@ class FromShell(str):
 
 @dataclass(frozen=True)
 class SetUp:
+    """What `connect` prints for one client."""
+
     command: str
     """What starts the agent afterwards."""
     variables: Mapping[str, str] = field(default_factory=dict)
     folder: str = ""
     files: Mapping[str, str] = field(default_factory=dict)
     """JSON or TOML, by its name in `folder`."""
+    first_on_path: str = ""
+    """A folder with a wrapper of the agent's program."""
 
     def shell_lines(self) -> Iterator[str]:
         for name, value in self.variables.items():
@@ -33,13 +37,16 @@ class SetUp:
                 yield f'if [ -n "${{{name}-}}" ]; then {over_theirs}; fi && export {name}="$_guards" && unset _guards'
             else:
                 yield f"export {name}={_quoted(value)}"
+        if self.first_on_path:
+            yield f'export PATH={shlex.quote(self.first_on_path)}:"$PATH"'
         if self.files:
             yield f"mkdir -p {_quoted(self.folder)}"
         for number, (name, text) in enumerate(self.files.items(), start=1):
             path = f"{_quoted(self.folder)}/{name}"
             write = f"if [ -s {path} ]; then {_MERGE} {path}; else cat >| {path}; fi"
             # No line of JSON or TOML is a bare word, so none can end the document early.
-            yield f"{write} <<'END'{' &&' * (number < len(self.files))}\n{text}\nEND"
+            then = " &&" if number < len(self.files) else ""
+            yield f"{write} <<'END'{then}\n{text}\nEND"
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,8 @@ class Launch:
     """Ours and the user's."""
     variables: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[Path, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What the user is told before the agent starts."""
 
 
 def _quoted(text: str) -> str:

@@ -31,14 +31,16 @@ def _follow(has_config: threading.Event, live_folder: str) -> None:
 def _serve(listener: socket.socket, live_folder: str) -> None:
     has_config = threading.Event()
     threading.Thread(target=_follow, args=(has_config, live_folder), daemon=True).start()
-    app = import_from_string("litellm.proxy.proxy_server:app")  # takes seconds, in which `run` loads the model
+    app = import_from_string("litellm.proxy.proxy_server:app")  # takes seconds, in which `run` starts the agent
     has_config.wait()
     uvicorn.Server(uvicorn.Config(app, access_log=False, timeout_graceful_shutdown=1)).run([listener])
 
 
 if __name__ == "__main__":
     try:
-        _serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2])
+        # Kept open until the exit, since `run` reads the log for the cause as soon as the socket closes.
+        listener = socket.socket(fileno=int(sys.argv[1]))
+        _serve(listener.dup(), sys.argv[2])
     except BaseException:
         sys.excepthook(*sys.exc_info())
     os._exit(1)  # an orderly exit would wait for the thread's read

@@ -21,7 +21,10 @@ class Relay(Host):
     async def forward(
         self, request: web.Request, path: str, response: web.StreamResponse | None = None
     ) -> web.StreamResponse:
-        content, headers = await request.read() or None, {"content-type": request.content_type}
+        content = await request.read() or None
+        headers = {"content-type": request.content_type}
+        if "authorization" in request.headers:
+            headers["authorization"] = request.headers["authorization"]
         async with aiohttp.request(request.method, self._target + path, data=content, headers=headers) as reply:
             if response is None:
                 response = web.StreamResponse(status=reply.status, headers={"content-type": reply.content_type})

@@ -1,3 +1,7 @@
+import shlex
+import sys
+from pathlib import Path
+
 import pytest
 import yaml
 from aiohttp import web
@@ -152,3 +156,14 @@ def test_a_second_key_gets_a_variable_of_its_own(command, own):
     result = command("init", own(FakeVllm(key="sk-two")).url, "--add", "--key", "sk-two", LLAMA_API_KEY="sk-one")
     assert "set LLAMA_API_KEY_2" in result.stderr
     assert_doctor_passes(command, LLAMA_API_KEY="sk-one", LLAMA_API_KEY_2="sk-two")
+
+
+def test_it_names_the_litellm_that_has_the_guard_so_that_the_shell_finds_it(command, thinker, tmp_path, monkeypatch):
+    def named(**env):
+        return shlex.split(command("init", thinker.url, "--force", **env).stdout.split("with: ")[1])[0]
+
+    monkeypatch.delenv("UV", raising=False)
+    ours = Path(sys.executable).with_name("litellm")
+    (tmp_path / "litellm").touch(0o755)
+    assert named(PATH=str(ours.parent)) == "litellm"
+    assert named(PATH="") == named(PATH=str(tmp_path)) == named(PATH=str(ours.parent), UV="uv") == str(ours)

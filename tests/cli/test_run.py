@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 
 from litellm_guards.cli import find_model, runs
-from litellm_guards.cli.find_model import chosen_model, find_models
+from litellm_guards.cli.find_model import USUAL_PORTS, chosen_model, find_models
 from litellm_guards.cli.load_model import loaded
 from litellm_guards.cli.output import InputError
 from litellm_guards.cli.run import _usable_window
@@ -31,6 +31,7 @@ from rig.llama import LlamaServer
 def usual_ports(monkeypatch, tmp_path):
     """The search never reaches a port that the test did not open."""
     monkeypatch.setattr(find_model, "USUAL_PORTS", ports := {})
+    monkeypatch.delenv("OLLAMA_HOST", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return lambda *servers: ports.update({server.url: httpx.URL(server.url).port for server in servers})
 
@@ -186,3 +187,35 @@ def test_the_cursor_is_put_back_after_a_sigterm_during_a_wait():
     shown = os.read(screen, 65536)
     os.close(screen), os.close(terminal)
     assert (status, shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l") >= 0) == (143, True)
+
+
+@pytest.mark.parametrize(
+    ("variable", "root"),
+    [
+        ("", None),
+        ("box", "http://box:11434"),
+        ("box:80", "http://box"),
+        (' "box:9000" ', "http://box:9000"),
+        ("0.0.0.0", "http://127.0.0.1:11434"),
+        (":9000", "http://127.0.0.1:9000"),
+        ("::1", "http://[::1]:11434"),
+        ("[::]:9000", "http://127.0.0.1:9000"),
+        ("https://box/ollama/", "https://box/ollama"),
+        ("https://ollama.com", None),
+    ],
+)
+def test_ollama_host_is_read_as_ollama_reads_it(variable, root):
+    assert find_model.ollama_root(variable) == root
+
+
+def test_it_finds_an_ollama_by_its_variable_and_only_once(usual_ports, own, monkeypatch, refusal):
+    server = own(FakeOllama())
+    monkeypatch.setenv("OLLAMA_HOST", server.url.removeprefix("http://"))
+    assert [model.root for model in found()] == [server.url]
+    usual_ports(server)
+    assert [model.root for model in found()] == [server.url]
+    assert "OLLAMA_HOST should be like" in refusal(OLLAMA_HOST="127.0.0.1:many")
+
+
+def test_it_looks_at_both_of_llama_cpps_ports():
+    assert {8080, 9931} <= set(USUAL_PORTS.values())

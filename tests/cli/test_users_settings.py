@@ -1,7 +1,10 @@
 """A set-up is laid over what the user has given the agent, and loses none of it."""
 
 import json
+import os
+import shlex
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -16,7 +19,8 @@ BUDGET = "x-guards-max-thinking-tokens: 4000"
 @pytest.fixture(autouse=True)
 def write(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
 
     def write(name, text):
@@ -34,14 +38,21 @@ def applied(agent, shown="", **env):
     return result.returncode, result.stdout
 
 
-def test_claude_code_gets_one_settings_with_the_users_under_ours(write, tmp_path):
-    text = json.dumps({"theme": "light", "env": {"MINE": "1", "ANTHROPIC_BASE_URL": "elsewhere"}})
-    write("mine.json", f"\ufeff{text}\r\n")
-    for given in (["--settings", text], [f"--settings={text}"], ["--settings", "mine.json"], ["--settings=mine.json"]):
+def test_claude_code_gets_a_file_of_settings_as_it_is_and_json_with_ours_over_it(write, tmp_path):
+    text = json.dumps({"theme": "light", "env": {"MINE": "1", "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "64000"}})
+    for given in (["--settings", text], [f"--settings={text}"]):
         launch = AGENTS["claude-code"].launch(TARGET, {}, tmp_path, "-p", *given, "--", "--settings")
-        [(path, written)] = launch.files.items()
-        assert launch.arguments == ["--settings", str(path), "-p", "--", "--settings"]
-        assert json.loads(written) == {"theme": "light", "env": {"MINE": "1", **launch.variables}}
+        option, value, *others = launch.arguments
+        assert (option, others) == ("--settings", ["-p", "--", "--settings"])
+        settings = json.loads(value)
+        assert (settings["theme"], settings["env"]["MINE"]) == ("light", "1")
+        assert settings["env"]["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] == "8000"
+
+    write("mine.json", f"\ufeff{text}\r\n")
+    launch = AGENTS["claude-code"].launch(TARGET, {}, tmp_path, "-p", "--settings=mine.json")
+    assert launch.arguments[:2] == ["--settings", "mine.json"]
+    assert "mine.json sets CLAUDE_CODE_MAX_OUTPUT_TOKENS" in launch.notes[-1]
+
     for given, cause in [(["--settings=no.json"], "no.json"), (["--settings={"], "JSON"), (["--settings"], "a value")]:
         with pytest.raises(InputError, match=cause):
             AGENTS["claude-code"].launch(TARGET, {}, tmp_path, *given)
@@ -52,14 +63,99 @@ def test_codex_gets_all_of_its_settings_before_the_subcommand(tmp_path):
     assert launch.arguments[-8:] == ["-c", "a=1", "-c", "b=2", "-c", "d=3", "exec", "--color"]
 
 
+@pytest.mark.parametrize(("slug", "is_kept"), [(TARGET.model, True), ("another", False)])
+def test_codex_keeps_the_users_catalog_if_that_has_the_model(write, tmp_path, slug, is_kept):
+    write("home/.codex/config.toml", 'model_catalog_json = "mine.json"')
+    path = write("home/.codex/mine.json", json.dumps({"models": [{"slug": slug}]}))
+    assert (f'model_catalog_json = "{path}"' in AGENTS["codex"].launch(TARGET, {}, tmp_path).arguments) == is_kept
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_key_is_in_no_argument_where_other_users_could_read_it(tmp_path, agent):
+    launch = AGENTS[agent].launch(replace(TARGET, key_variable="KEY"), {"KEY": "sk-proxy"}, tmp_path)
+    assert "sk-proxy" not in str(launch.arguments)
+
+
 def test_a_file_that_wins_over_connect_is_named_and_a_harmless_one_is_not(write):
-    write(".claude/settings.json", json.dumps({"env": {"MINE": "1", "ANTHROPIC_BASE_URL": TARGET.root}}))
-    assert AGENTS["claude-code"].overrides(TARGET) == []
-    users = write("home/.claude/settings.json", '{"env": {"ANTHROPIC_AUTH_TOKEN": "sk-mine"}}')
-    local = write(".claude/settings.local.json", '{"env": {"CLAUDE_CODE_USE_BEDROCK": 1}}')
-    assert [note.split(", which")[0] for note in AGENTS["claude-code"].overrides(TARGET)] == [
-        f"{users} sets ANTHROPIC_AUTH_TOKEN",
-        f"{local} sets CLAUDE_CODE_USE_BEDROCK",
+    harmless = {"MINE": "1", "ANTHROPIC_BASE_URL": "elsewhere", "API_TIMEOUT_MS": TARGET.timeout_ms}
+    write(".claude/settings.json", json.dumps({"env": harmless}))
+    local = write(".claude/settings.local.json", '{"env": {"API_TIMEOUT_MS": 1}}')
+    notes = AGENTS["claude-code"].notes(TARGET)
+    assert [note.split(", which")[0] for note in notes if " sets " in note] == [f"{local} sets API_TIMEOUT_MS"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "typed", "is_added_to"),
+    [
+        ("claude-code", ["-p", "a *", "--permission-mode auto"], True),
+        ("claude-code", ["--permission-mode=auto"], False),
+        ("codex", ["exec", "-p", "litellm-guards"], True),
+        ("codex", ["exec", "litellm-guards"], False),
+        ("pi", [], True),
+        ("pi", ["install", "npm:a"], False),
+    ],
+)
+def test_a_wrapper_passes_the_users_arguments_on_to_the_real_agent(write, tmp_path, agent, typed, is_added_to):
+    program = write(f"my bin/{AGENTS[agent].program}", '#!/bin/sh\nfor word; do echo "$word"; done')
+    program.chmod(0o755)
+    write(".pi/settings.json", "{}")
+    lines = list(AGENTS[agent].set_up(TARGET).shell_lines())
+    script = "\n".join([*lines, *lines, shlex.join([program.name, *typed])])  # connected twice
+    env = {"HOME": str(tmp_path), "PATH": f"{program.parent}:{os.defpath}"}
+    words = subprocess.check_output(["sh", "-ec", script], env=env, text=True, timeout=60).splitlines()
+    assert words[2 if is_added_to else 0 :] == typed
+
+
+@pytest.mark.parametrize(
+    ("agent", "given", "resuming"),
+    [
+        (
+            "claude-code",
+            "Fix it --settings a.json --verbose --disallowedTools Bash Edit --tools=Read -- --agent x",
+            "--settings a.json --disallowedTools Bash Edit --tools=Read --continue",
+        ),
+        ("codex", "resume --last -s read-only Fix", "resume --last --include-non-interactive -s read-only"),
+        ("opencode", "run --agent plan Fix", "--agent plan --continue"),
+        ("pi", "--continue -e gate.ts -nt Fix", "-e gate.ts -nt --continue"),
+    ],
+)
+def test_a_resumed_session_keeps_its_restrictions_and_not_its_prompt(agent, given, resuming):
+    assert AGENTS[agent].resume_arguments(given.split()) == resuming.split()
+
+
+def test_each_agent_and_command_of_opencode_that_is_pinned_gets_our_model(write, tmp_path):
+    config = {"agent": {"a": {"model": "x/y"}, "free": {}}, "command": {"c": {"model": "x/y", "template": "{file:t}"}}}
+    write("home/.config/opencode/opencode.jsonc", f"\ufeff// mine\n{json.dumps(config)}")
+    write("sub/opencode.json", '{"mode": {"b": {"model": "x/y"}}}')
+    write(".opencode/agents/team/d.md", "\ufeff---\r\ndescription: Use when: stuck\r\nmodel: x/y\r\n---\r\nHelp.")
+    write(".opencode/agent/file.md", "---\nname: 'e'  # mine\nmodel: x/y\n---\n")
+    write(".opencode/agent/unpinned.md", "Says\nmodel: x/y")
+    write(".opencode/opencode.json", "{ torn")
+
+    def pinned(text):
+        return set(json.loads(text)["agent"]) - {"build", "plan", "general", "explore", "compaction", "title"}
+
+    [under_run] = AGENTS["opencode"].launch(TARGET, {}, tmp_path, "sub").variables.values()
+    assert pinned(under_run) == {"a", "b", "team/d", "e"}
+    assert json.loads(under_run)["command"]["c"]["template"] == f"{{file:{tmp_path}/home/.config/opencode/t}}"
+    [under_connect] = AGENTS["opencode"].set_up(TARGET).variables.values()
+    assert pinned(under_connect) == {"a"}
+
+
+def test_pi_under_connect_loads_the_users_extensions_from_where_they_are(write, tmp_path):
+    packages = ["npm:@a/b@1.0", "git:host.test/a/b@v1", "https://host.test/a/c.git", {"source": "d", "skills": []}]
+    folder = write("home/.pi/agent/settings.json", json.dumps({"packages": packages, "extensions": ["~/e.ts"]})).parent
+    ours = write("home/.pi/litellm-guards/settings.json", '{"packages": ["npm:added"]}')
+    for _ in range(2):
+        assert applied("pi", HOME=str(tmp_path / "home"))[0] == 0
+    settings = json.loads(ours.read_text())
+    assert settings["extensions"] == [f"{folder}/extensions", f"{tmp_path}/home/e.ts"]
+    assert settings["packages"] == [
+        "npm:added",
+        f"{folder}/npm/node_modules/@a/b",
+        f"{folder}/git/host.test/a/b",
+        f"{folder}/git/host.test/a/c",
+        {"source": f"{folder}/d", "skills": []},
     ]
 
 

@@ -13,11 +13,13 @@ import psutil
 import pytest
 
 from litellm_guards.cli.running_proxy import DEFAULT_URL, located
+from litellm_guards.cli.runs import live_runs
 from rig import ROOT, turns
 from rig.fakes.generic import FakeServer
 from rig.leftovers import started_in
 from rig.process import wait_for
 from rig.scripted import ANSWER_TEXT
+from rig.terminal import ON_A_TERMINAL
 
 COMMAND = Path(sys.executable).with_name("litellm-guards")
 AGENT = f"""#!{sys.executable}
@@ -26,8 +28,6 @@ signal.signal(signal.SIGINT, lambda *_: open("interrupts", "a").write("x"))
 json.dump(sys.argv[-2:], open("started", "w"))
 sys.exit(int(input()))
 """
-# Makes its standard input its controlling terminal, as a login does.
-ON_A_TERMINAL = [sys.executable, "-c", "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"]
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def start(tmp_path, monkeypatch, ruminator):
     processes = []
 
     def start(*before, stdin=subprocess.PIPE, **env):
-        env |= {"PATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path / "state"), "PYTHONPATH": str(ROOT)}
+        env = {"PATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path / "state"), "PYTHONPATH": str(ROOT)} | env
         argv = [*before, COMMAND, "run", "pi", "--server", ruminator.url, "--", "--model", "a b"]
         processes.append(
             process := subprocess.Popen(argv, cwd=tmp_path, env=env, stdin=stdin, start_new_session=not before)
@@ -70,10 +70,13 @@ def test_it_is_private_outlasts_a_ctrl_c_and_ends_with_the_agents_exit_code(star
 
     os.write(keyboard, b"\x03")
     wait_for((tmp_path / "interrupts").exists)
+    wait_for(live_runs, 240)
     url, key = located(None, "")
     with httpx.Client(base_url=url, headers={"authorization": f"Bearer {key}"}, trust_env=False) as http:
         reply = turns.ask(http, "ruminator")
         assert (reply.text, reply.report["limit"]) == (ANSWER_TEXT, 30)
+        for api in ("chat", "messages", "responses"):
+            assert turns.ask(http, "pinned-elsewhere", api=api).text == ANSWER_TEXT
         assert not http.get("/v1/models", headers={"authorization": "Bearer sk-project"}).is_success
     listening = [one for child in psutil.Process(run.pid).children() for one in child.net_connections()]
     assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
@@ -87,7 +90,7 @@ def test_it_is_private_outlasts_a_ctrl_c_and_ends_with_the_agents_exit_code(star
         shown = b""
         while b"proxy.log" not in shown:
             shown += screen.read(65536)
-    assert b"1 turn; saved 1 (" in shown
+    assert b"4 turns; saved 4 (" in shown
     assert json.loads((tmp_path / "started").read_text()) == ["--model", "a b"]
     assert ((tmp_path / "interrupts").read_text(), stray.received) == ("x", [])
     assert_nothing_is_left(tmp_path)
@@ -103,10 +106,19 @@ def test_a_signal_ends_the_agent_and_the_proxy(start, tmp_path, sent, status):
     assert_nothing_is_left(tmp_path)
 
 
-def test_a_proxy_that_can_not_start_is_told_of_with_its_cause(tmp_path, ruminator):
-    (tmp_path / "litellm.py").write_text("raise ImportError('a broken install')")
-    (tmp_path / "pi").touch(0o755)
-    env = {"PATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path / "state"), "PYTHONPATH": f"{tmp_path}:{ROOT}"}
-    run = subprocess.run([COMMAND, "run", "pi", "--server", ruminator.url], env=env, capture_output=True, text=True)
-    assert (run.returncode, "did not start (ImportError: a broken install); its log is" in run.stderr) == (1, True)
-    assert started_in(tmp_path) == []
+def test_the_agent_starts_before_the_proxy_and_is_ended_with_the_cause_if_that_fails(start, tmp_path, capfd):
+    os.mkfifo(tmp_path / "cue")
+    (tmp_path / "litellm.py").write_text(f"open('{tmp_path}/cue').read()\nraise ImportError('a broken install')")
+    run = start(PYTHONPATH=f"{tmp_path}:{ROOT}")
+    (tmp_path / "cue").write_text("")
+    assert run.wait(60) == 1
+    assert "did not start (ImportError: a broken install); its log is" in capfd.readouterr().err
+    assert_nothing_is_left(tmp_path)
+
+
+def test_an_agent_that_needs_no_proxy_does_not_wait_for_one(start, tmp_path):
+    (tmp_path / "litellm.py").write_text("import signal; signal.pause()")
+    run = start(PYTHONPATH=f"{tmp_path}:{ROOT}")
+    run.communicate(b"3\n", timeout=60)
+    assert run.returncode == 3
+    assert_nothing_is_left(tmp_path)

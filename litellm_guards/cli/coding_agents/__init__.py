@@ -1,0 +1,1 @@
+"""One file for each coding agent. `cli/agents.py` lists them, with the rules that they all keep to."""

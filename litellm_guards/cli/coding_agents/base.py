@@ -1,0 +1,110 @@
+"""What all set-ups share: the model that they point at, and what `connect` and `run` ask of each."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from litellm_guards.cli.set_up import FromShell, Launch, SetUp
+
+NAME = "litellm-guards"
+CONNECT_PROVIDER = "litellm"
+RUN_PROVIDER = NAME  # the user's own config may have a `litellm`, whose settings would mix with ours
+NO_KEY = "none"  # for a proxy that takes none; an agent would otherwise look for the key of its maker's API
+_MAX_OUTPUT_TOKENS = 32000
+_MAX_STEP_TOKENS = 16000
+
+
+@dataclass(frozen=True)
+class ProxyModel:
+    """One model of a proxy, with the sizes that a client is to keep to."""
+
+    root: str
+    """The proxy's address, without `/v1`."""
+    model: str
+    window: int
+    output_limit: int
+    budget: int
+    """The proxy's thinking budget. 0 is none."""
+    key_variable: str | None
+    timeout_ms: int = 3_600_000
+    """How long the agent waits in silence. Its own five minutes are too few for a long prompt on a slow server."""
+
+    @property
+    def reserve(self) -> int:
+        """Compact when this many tokens are free: enough for a summary, and for the agent's last step before it."""
+        return self.output_limit + min(self.window // 8, _MAX_STEP_TOKENS)
+
+    @property
+    def key_from_shell(self) -> str:
+        if self.key_variable is None:
+            return NO_KEY
+        return FromShell(f"${self.key_variable}")
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Keep half of the output limit for the answer, as a summary needs."""
+        half = self.output_limit // 2
+        if self.budget > half > 0:
+            return {"x-guards-max-thinking-tokens": str(half)}
+        return {}
+
+
+class Client(ABC):
+    """A program that `connect` can point at a proxy."""
+
+    least_window = 0
+    """The smallest useful context window. Below it, the client's own prompt and reserve take nearly all of it."""
+    output_share = 1 / 4
+
+    def output_limit(self, window: int, cap: int) -> int:
+        share = int(window * self.output_share)
+        return max(1, min(share, cap or _MAX_OUTPUT_TOKENS, _MAX_OUTPUT_TOKENS))
+
+    @abstractmethod
+    def set_up(self, target: ProxyModel) -> SetUp:
+        """For `connect`. It lasts, and holds no key."""
+
+    def notes(self, target: ProxyModel) -> list[str]:
+        """What the user of `set_up` should know, such as a file of theirs that wins over it."""
+        return []
+
+
+class Agent(Client):
+    """A client that `run` can start too."""
+
+    program: str
+
+    @property
+    def wrapper_folder(self) -> str:
+        """Where its wrapper is, if it has one: a script that adds what only an option of the agent can set."""
+        return str(Path(__file__).with_name("wrappers") / self.program)
+
+    @abstractmethod
+    def launch(self, target: ProxyModel, environment: Mapping[str, str], folder: Path, *arguments: str) -> Launch:
+        """For `run`: laid over the user's own settings for one start. Its files go in `folder`, which is private."""
+
+    @abstractmethod
+    def resume_arguments(self, arguments: Sequence[str]) -> list[str]:
+        """What resumes the session that `arguments` started. The options that restrict the agent stay."""
+
+
+class Other(Client):
+    """Any client of OpenAI's API. No variable for the sizes is common to them, so those have names of ours."""
+
+    def set_up(self, target: ProxyModel) -> SetUp:
+        variables = {
+            "OPENAI_BASE_URL": f"{target.root}/v1",
+            "OPENAI_API_BASE": f"{target.root}/v1",
+            "OPENAI_API_KEY": target.key_from_shell,
+            "OPENAI_MODEL": target.model,
+            "LITELLM_GUARDS_CONTEXT_WINDOW": str(target.window),
+            "LITELLM_GUARDS_OUTPUT_LIMIT": str(target.output_limit),
+            "LITELLM_GUARDS_COMPACT_AT": str(target.window - target.reserve),
+        }
+        return SetUp("", variables)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
