@@ -209,15 +209,3 @@ def located(url: str | None, key: str) -> tuple[str, str]:
         first, *others = (f"{run.url} ({run.agent} in {run.directory})" for run in runs)
         show_note(f"this is {first}; --url picks another run: {', '.join(others)}")
     return (runs[0].url, runs[0].key) if runs else (url or DEFAULT_URL, key)
-
-
-def list_windows(url: str, key: str) -> list[Row]:
-    return RunningProxy(url, key).windows()
-
-
-def ask_one_token(url: str, key: str, model: str) -> None:
-    RunningProxy(url, key).ask_one_token(model)
-
-
-def row_from_headers(url: str, key: str, model: str) -> Row | None:
-    return RunningProxy(url, key).row_from_headers(model)
