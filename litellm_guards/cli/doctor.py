@@ -11,6 +11,7 @@ from dotenv import load_dotenv
 from litellm_guards.cli.config_file import read_config
 from litellm_guards.cli.diagnosis import diagnose
 from litellm_guards.cli.findings import Diagnosis
+from litellm_guards.cli.litellm_check import check_litellm
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show, show_json, show_table
 
 
@@ -23,8 +24,11 @@ def doctor(
 ) -> None:
     """Check a LiteLLM config against its running servers. Exits 1 on a problem."""
     with exit_on_input_error(as_json):
+        of_litellm = check_litellm()  # first, so that no variable from a file reaches the process that this starts
         _load_variables(env_file or Path(".env"))
         diagnosis = asyncio.run(diagnose(read_config(config)))
+    diagnosis.problems += of_litellm.problems
+    diagnosis.warnings += of_litellm.warnings
     if as_json:
         show_json(asdict(diagnosis))
     else:

@@ -4,13 +4,13 @@ import asyncio
 from enum import IntEnum
 
 from cachetools import TTLCache
-from litellm.router_utils import fallback_event_handlers as fallbacks
 
 from litellm_guards.core import Json
 from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.proxy.caller import key_of, own_metadata
+from litellm_guards.proxy.internals.features import Fallbacks, KeyDetails
+from litellm_guards.proxy.internals.router import Router, order_of
 from litellm_guards.proxy.registry import Registry
-from litellm_guards.proxy.router import Router, order_of
 
 
 class Health(IntEnum):
@@ -73,13 +73,13 @@ class Alternatives:
 
 
 def _fallbacks(router: Router, call: Json) -> list[object]:
-    if fallbacks.fallbacks_disabled_for_request(call):
+    if not Fallbacks.is_on() or Fallbacks.are_disabled(call):
         return []
     # The router has taken a request's own fallbacks out of the call by now.
     body = (call.get("proxy_server_request") or {}).get("body") or {}
     key, metadata = key_of(call), next(iter(own_metadata(call)), {})
-    chains = body.get("fallbacks") or (getattr(key, "router_settings", None) or {}).get("fallbacks") or router.fallbacks
-    if not fallbacks.check_non_standard_fallback_format(chains):
+    chains = body.get("fallbacks") or (KeyDetails.router_settings_of(key) or {}).get("fallbacks") or router.fallbacks
+    if not Fallbacks.are_plain_list(chains):
         groups = filter(None, (metadata.get("model_group"), metadata.get("original_model_group")))
-        chains, _ = fallbacks.get_fallback_model_group_for_lookup_groups(chains, tuple(groups))
+        chains, _ = Fallbacks.for_groups(chains, tuple(groups))
     return [target.get("model") if isinstance(target, dict) else target for target in chains or ()]

@@ -9,8 +9,12 @@ from openai import AsyncOpenAI
 from litellm_guards.core import Json
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.proxy import ollama_chat
+from litellm_guards.proxy.caller import key_of
 from litellm_guards.proxy.endpoint import Endpoint
-from litellm_guards.proxy.handler import Handler
+from litellm_guards.proxy.errors import refused
+from litellm_guards.proxy.internals.features import OllamaPrefixes
+from litellm_guards.proxy.internals.patches import Handler
+from litellm_guards.proxy.lost_limits import lost_limits
 from litellm_guards.proxy.messages_bridge import past_responses
 from litellm_guards.telemetry.record import Api
 from litellm_guards.wire.merge import Load
@@ -19,7 +23,13 @@ from litellm_guards.wire.waiting import Waiting
 
 
 def lead_to_guard(attempt: Attempt, endpoint: Endpoint, kwargs: Json, layer: Api, load: Load, waiting: Waiting) -> Json:
-    """The arguments that lead this layer's call to the guard's transport."""
+    """The arguments that lead this layer's call to the guard's transport. Raises `ClientError` to keep a limit."""
+    _refuse_if(attempt, lost_limits.why_refuse(attempt.deployment.settings, endpoint, key_of(kwargs)))
+    if endpoint.prefix in ollama_chat.PREFIXES and not OllamaPrefixes.is_on():
+        _refuse_if(attempt, attempt.set_limits.why_refuse("Ollama under this version of LiteLLM"))
+        attempt.stood_down = True
+        return {}
+
     guard_over = partial(GuardTransport, attempt, load=load, waiting=waiting)
     if layer is Api.CHAT and endpoint.prefix in ollama_chat.PREFIXES:
         return ollama_chat.lead_to_guard(guard_over, endpoint, kwargs, observes=attempt.settings.mode == "observe")
@@ -30,6 +40,12 @@ def lead_to_guard(attempt: Attempt, endpoint: Endpoint, kwargs: Json, layer: Api
     if attempt.settings.mode == "observe":  # the request keeps its own route
         return {"client": Handler(transport=guard_over(endpoint.pool()))}
     return {"use_chat_completions_api": True}  # a server's own Responses route hides a truncation
+
+
+def _refuse_if(attempt: Attempt, why: str | None) -> None:
+    if why:
+        attempt.refusal = why  # so that no fallback takes the request
+        raise refused(why, attempt.deployment.name)
 
 
 def chat_client(endpoint: Endpoint, kwargs: Json, transport: httpx.AsyncBaseTransport) -> object:

@@ -1,8 +1,7 @@
 """Keeps a cut turn out of LiteLLM's response cache, which reads `no-store` from a call's controls once it has ended."""
 
-import litellm
-
 from litellm_guards.core import Json
+from litellm_guards.proxy.internals.features import Defaults
 
 
 class CacheControls:
@@ -20,7 +19,7 @@ class CacheControls:
     def attach(self, kwargs: Json) -> Json:
         """After routing. Returns the arguments to add to this layer's call."""
         given = kwargs.get("cache") or {}
-        if litellm.cache is None or not isinstance(given, dict):
+        if Defaults.response_cache is None or not isinstance(given, dict):
             return {}
         # A deployment's are shared, so they are copied. A request's are not: with `no-cache`, LiteLLM goes by those.
         self._layers.append(given if self._from_request else dict(given))

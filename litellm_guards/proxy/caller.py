@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends
-from litellm.constants import LITTELM_INTERNAL_HEALTH_SERVICE_ACCOUNT_NAME
-from litellm.proxy._types import UserAPIKeyAuth
-from litellm.proxy.auth.user_api_key_auth import user_api_key_auth
 
 from litellm_guards.core import Json
 from litellm_guards.planning.set_limits import SetLimits
+from litellm_guards.proxy.internals.features import HealthChecks, KeyDetails, KeyLimits, TeamLimits
+from litellm_guards.proxy.internals.required import UserAPIKeyAuth, user_api_key_auth
 from litellm_guards.proxy.once import is_first
 from litellm_guards.settings import Settings, read_metadata
 from litellm_guards.telemetry.log import logger
@@ -36,11 +35,15 @@ class Caller:
     def of(cls, key: UserAPIKeyAuth | None) -> "Caller":
         if key is None:
             return cls()
-        team_name = key.team_alias or key.team_id
-        key_name = f"the key {key.key_alias!r}" if key.key_alias else "a key with no alias"
-        settings = _settings_in(key.team_metadata, f"the team {team_name!r}"), _settings_in(key.metadata, key_name)
+        alias = KeyDetails.alias_of(key)
+        team_name = KeyDetails.team_alias_of(key) or key.team_id
+        key_name = f"the key {alias!r}" if alias else "a key with no alias"
+        settings = (
+            _settings_in(TeamLimits.metadata_of(key), f"the team {team_name!r}"),
+            _settings_in(KeyLimits.metadata_of(key), key_name),
+        )
         owner = hashlib.sha256(repr((key.api_key, key.user_id, key.team_id)).encode()).hexdigest()[:32]
-        return cls(key.team_id, key.key_alias, settings, owner)
+        return cls(key.team_id, alias, settings, owner)
 
     def limits_on(self, operators: Settings, in_force: Settings | None = None) -> SetLimits:
         """`in_force` is for a request whose headers count."""
@@ -48,7 +51,7 @@ class Caller:
 
 
 def is_health_check(key: UserAPIKeyAuth | None) -> bool:
-    return key is not None and key.api_key == LITTELM_INTERNAL_HEALTH_SERVICE_ACCOUNT_NAME
+    return key is not None and HealthChecks.is_on() and key.api_key == HealthChecks.key
 
 
 def remember_key(key: UserAPIKeyAuth) -> None:

@@ -7,9 +7,6 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from litellm.proxy._types import UserAPIKeyAuth
-from litellm.proxy.hooks.responses_id_security import ResponsesIDSecurity
-
 from litellm_guards.core import Json
 from litellm_guards.core.request import client_budget, whole_number
 from litellm_guards.deployments.deployment import Deployment
@@ -19,6 +16,8 @@ from litellm_guards.prepare.limit import Overflow
 from litellm_guards.proxy.alternatives import Alternatives
 from litellm_guards.proxy.cache import CacheControls
 from litellm_guards.proxy.caller import Caller, key_of, own_metadata
+from litellm_guards.proxy.internals.features import ResponseIds
+from litellm_guards.proxy.internals.required import UserAPIKeyAuth
 from litellm_guards.proxy.keepalive import ClientConnection
 from litellm_guards.proxy.payload import LoggingPayload
 from litellm_guards.proxy.registry import Registered
@@ -127,7 +126,7 @@ class RequestContext:
         if self._response_id is None:
             response: Any = SimpleNamespace(id=f"resp_{secrets.token_hex(16)}")
             self.waiting.completion_id = response.id  # older LiteLLM logs the turn under this
-            ResponsesIDSecurity()._encrypt_response_id(response, self.key or UserAPIKeyAuth())
+            ResponseIds.encrypt(ResponseIds.hook_type(), response, self.key or UserAPIKeyAuth())
             self._response_id = str(response.id)
         if hasattr(self.logging, "client_facing_response_id"):  # and newer under this, which each of its events resets
             self.logging.client_facing_response_id = self._response_id
@@ -142,6 +141,8 @@ class RequestContext:
 
     def take_up(self, model: str, *, is_ours: bool) -> None:
         self.is_ours = is_ours
+        if self.api is Api.RESPONSES and not ResponseIds.is_on():
+            return
         if is_ours and self.is_streamed and self.connection:
             self.connection.keep(self, model)
 

@@ -5,9 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
-from litellm.proxy import proxy_server
-from litellm.proxy._types import ProxyException, TokenCountRequest, UserAPIKeyAuth
-from litellm.proxy.anthropic_endpoints.endpoints import count_tokens as count_by_litellm
 
 from litellm_guards.core import Json
 from litellm_guards.planning import room
@@ -15,17 +12,22 @@ from litellm_guards.planning.attempt import Attempt
 from litellm_guards.proxy import surrogates
 from litellm_guards.proxy.caller import Caller, Key
 from litellm_guards.proxy.dry_run import DryRuns
+from litellm_guards.proxy.internals.features import CountRoute
+from litellm_guards.proxy.internals.required import ProxyException, UserAPIKeyAuth
 from litellm_guards.proxy.models import targets_behind
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api, Origin
 
-_PARAMETERS = tuple(inspect.signature(count_by_litellm).parameters)  # newer LiteLLM takes one more
 _COUNTED = ("model", "messages", "system", "tools")
 _MOST_ASKED = 2  # of a group's servers, one after the other
 
 
 def add_count_route(app: FastAPI, registry: Registry) -> None:
+    if not CountRoute.is_on():
+        return
+    parameters = inspect.signature(CountRoute.endpoint).parameters  # newer LiteLLM takes one more
+
     @app.post("/v1/messages/count_tokens", include_in_schema=False)
     async def count_tokens(request: Request, response: Response, key: Key) -> Any:
         body, targets = {}, []
@@ -39,7 +41,7 @@ def add_count_route(app: FastAPI, registry: Registry) -> None:
             logger.exception("guards: could not ask a server for its count, so LiteLLM gives its own")
         await surrogates.refuse_unless_guarded(registry, body.get("model", ""), key)
         arguments: Json = {"request": request, "fastapi_response": response, "user_api_key_dict": key}
-        reply = await count_by_litellm(**{name: arguments[name] for name in _PARAMETERS if name in arguments})
+        reply = await CountRoute.endpoint(**{name: arguments[name] for name in parameters if name in arguments})
         if isinstance(reply, Response) and any(target.deployment.watcher.guarded for target in targets):
             return await _count_locally(body) or reply  # an error: under openai/, LiteLLM asks a route that few have
         return reply
@@ -78,8 +80,8 @@ async def _count_by_server(registry: Registry, target: Registered, body: Json, k
 
 async def _count_locally(body: Json) -> Json | None:
     try:
-        asked = TokenCountRequest.model_validate({name: body.get(name) for name in _COUNTED})
-        counted = await proxy_server.count_request_tokens(asked, call_endpoint=False, messages_format="anthropic")
+        asked = CountRoute.request_type.model_validate({name: body.get(name) for name in _COUNTED})
+        counted = await CountRoute.count_locally(asked, call_endpoint=False, messages_format="anthropic")
     except (ValueError, HTTPException, ProxyException):  # the request is at fault, and LiteLLM's first error says how
         return None
     return {"input_tokens": counted.total_tokens}

@@ -8,16 +8,16 @@ import asyncio
 import copy
 import json
 from datetime import datetime
+from functools import cache
 from itertools import compress
 from typing import Any
 
 import httpx
-import litellm
-from litellm.litellm_core_utils.litellm_logging import Logging
 
 from litellm_guards.core import Json
 from litellm_guards.proxy.attach import chat_client
 from litellm_guards.proxy.endpoint import Endpoint
+from litellm_guards.proxy.internals.features import DryRunCalls
 from litellm_guards.telemetry.record import Api
 
 NOWHERE = "dry-run://nowhere/v1"
@@ -42,14 +42,18 @@ def _capture(request: httpx.Request) -> httpx.Response:
     raise _Captured(request.content)
 
 
-class _Unlogged(Logging):
-    """Tells no callback of the call."""
+@cache
+def _unlogged_type() -> type:
+    """A kind of logging object that tells no callback of the call."""
 
-    def pre_call(self, *_: Any, **__: Any) -> None: ...
+    class Unlogged(DryRunCalls.logging):  # type: ignore[misc,valid-type]
+        def pre_call(self, *_: Any, **__: Any) -> None: ...
 
-    def failure_handler(self, *_: Any, **__: Any) -> None: ...
+        def failure_handler(self, *_: Any, **__: Any) -> None: ...
 
-    async def async_failure_handler(self, *_: Any, **__: Any) -> None: ...
+        async def async_failure_handler(self, *_: Any, **__: Any) -> None: ...
+
+    return Unlogged
 
 
 class DryRuns:
@@ -62,6 +66,8 @@ class DryRuns:
 
     async def chat_request(self, litellm_params: Json, endpoint: Endpoint) -> tuple[Json, int] | None:
         """The body and its size in bytes, or None where LiteLLM can't translate the request."""
+        if not DryRunCalls.is_on():
+            return None
         own = _arguments_in(litellm_params)
         key = repr((endpoint.prefix, endpoint.model, own))
         if key not in self._made:
@@ -79,9 +85,9 @@ async def _dry_run(api: Api, arguments: Json, endpoint: Endpoint) -> tuple[Json,
     if isinstance(tools := arguments.get("tools"), list):
         kept = [not (isinstance(tool, dict) and str(tool.get("type")).startswith(_RUN_BY_LITELLM)) for tool in tools]
         arguments["tools"] = list(compress(tools, kept))
-    call: Any = litellm.acompletion
+    call: Any = DryRunCalls.chat
     if api is not Api.CHAT:
-        call = litellm.anthropic_messages if api is Api.MESSAGES else litellm.aresponses
+        call = DryRunCalls.messages if api is Api.MESSAGES else DryRunCalls.responses
         arguments["use_chat_completions_api"] = True
     model = f"{endpoint.prefix if endpoint.uses_openai_sdk else 'hosted_vllm'}/{endpoint.model}"
     try:
@@ -92,7 +98,7 @@ async def _dry_run(api: Api, arguments: Json, endpoint: Endpoint) -> tuple[Json,
             client=chat_client(endpoint, {}, httpx.MockTransport(_capture)),
             drop_params=True,
             cache={"no-cache": True, "no-store": True},
-            litellm_logging_obj=_Unlogged(model, [], False, "acompletion", datetime.now(), "dry-run", "dry-run"),
+            litellm_logging_obj=_unlogged_type()(model, [], False, "acompletion", datetime.now(), "dry-run", "dry-run"),
             **arguments,
         )
     except _Captured as captured:

@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import httpx
-import litellm
-from litellm.llms.custom_httpx.http_handler import get_async_httpx_client
-from litellm.proxy import proxy_server
-from litellm.secret_managers.main import get_secret_bool, get_secret_str
-from litellm.utils import load_credentials_from_list
 
 from litellm_guards.core import Json
+from litellm_guards.proxy.internals.features import Defaults
+from litellm_guards.proxy.internals.required import (
+    BadRequestError,
+    get_async_httpx_client,
+    get_llm_provider,
+    get_secret_bool,
+    get_secret_str,
+    load_credentials_from_list,
+)
 from litellm_guards.servers import BY_PREFIX, Backend
 from litellm_guards.servers.ollama import OllamaChat
 from litellm_guards.servers.scope import CHAT_PREFIXES, split_model
@@ -38,19 +42,19 @@ class Endpoint:
             return cls(prefix, model)
         load_credentials_from_list(params)
         api_base, api_key = params.get("base_url") or params.get("api_base"), params.get("api_key")
-        with suppress(litellm.exceptions.BadRequestError):
-            _, prefix, own_key, api_base = litellm.get_llm_provider(model, prefix or None, api_base, api_key)
+        with suppress(BadRequestError):
+            _, prefix, own_key, api_base = get_llm_provider(model, prefix or None, api_base, api_key)
             api_key = api_key or own_key
         if prefix == "openai":
             in_environment = get_secret_str("OPENAI_BASE_URL") or get_secret_str("OPENAI_API_BASE")
-            api_base = api_base or litellm.api_base or in_environment
+            api_base = api_base or Defaults.api_base or in_environment
         if prefix in BY_PREFIX:
-            api_base = litellm.api_base or api_base or get_secret_str("OLLAMA_API_BASE") or OllamaChat.default_base
+            api_base = Defaults.api_base or api_base or get_secret_str("OLLAMA_API_BASE") or OllamaChat.default_base
         if prefix == OllamaChat.prefix:
-            api_key = api_key or litellm.ollama_key or get_secret_str("OLLAMA_API_KEY") or litellm.api_key
+            api_key = api_key or Defaults.ollama_key or get_secret_str("OLLAMA_API_KEY") or Defaults.api_key
         elif prefix not in BY_PREFIX:
-            api_key = api_key or litellm.api_key or litellm.openai_key or get_secret_str("OPENAI_API_KEY")
-        headers = {**(params.get("headers") or litellm.headers or {}), **(params.get("extra_headers") or {})}
+            api_key = api_key or Defaults.api_key or Defaults.openai_key or get_secret_str("OPENAI_API_KEY")
+        headers = {**(params.get("headers") or Defaults.headers or {}), **(params.get("extra_headers") or {})}
         own = {name: params.get(name) for name in BY_PREFIX.get(prefix, Backend).reads_params}
         return cls(prefix, model, api_base, api_key, headers, params.get("ssl_verify"), own)
 
@@ -66,10 +70,11 @@ class Endpoint:
 
     def pool(self) -> httpx.AsyncClient:
         """LiteLLM's own, so that its TLS and proxy settings hold. It is asked for each time, as it expires."""
-        if isinstance(litellm.aclient_session, httpx.AsyncClient) and self.uses_openai_sdk:
-            return litellm.aclient_session
+        operators_client = Defaults.httpx_client
+        if isinstance(operators_client, httpx.AsyncClient) and self.uses_openai_sdk:
+            return operators_client
         tls = {"ssl_verify": self.ssl_verify}
-        return get_async_httpx_client(self.prefix, tls, proxy_server.shared_aiohttp_session).client
+        return get_async_httpx_client(self.prefix, tls, Defaults.aiohttp_session).client
 
     def server(self) -> Server:
         base, headers = str(self.api_base), self.extra_headers

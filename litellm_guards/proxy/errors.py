@@ -1,10 +1,10 @@
 """Errors in the shape that clients look for."""
 
 from fastapi import HTTPException
-from litellm.proxy._types import ProxyException
 
 from litellm_guards.core import Json
 from litellm_guards.planning import set_limits
+from litellm_guards.proxy.internals.required import ProxyException
 from litellm_guards.telemetry import log
 
 

@@ -1,31 +1,38 @@
 """Which models a key may use, and which deployments stand behind each of their names."""
 
-import litellm
-from litellm.proxy import proxy_server
-from litellm.proxy._types import LitellmUserRoles, UserAPIKeyAuth
-from litellm.proxy.utils import get_available_models_for_user
-
 from litellm_guards.core import Json
+from litellm_guards.proxy.internals.features import Defaults, KeyDetails, MasterKey, Proxy, WindowsRoute
+from litellm_guards.proxy.internals.required import UserAPIKeyAuth
+from litellm_guards.proxy.internals.router import Router
 from litellm_guards.proxy.registry import Registered, Registry
-from litellm_guards.proxy.router import Router
+
+# The roles' names in LiteLLM's API
+_ADMIN = "proxy_admin"
+_VIEWING_ADMIN = "proxy_admin_viewer"
 
 
 def is_admin(key: UserAPIKeyAuth) -> bool:
-    return proxy_server.master_key is None or key.user_role == LitellmUserRoles.PROXY_ADMIN
+    has_no_master_key = MasterKey.is_on() and MasterKey.value is None
+    return has_no_master_key or key.user_role == _ADMIN
+
+
+def sees_all_turns(key: UserAPIKeyAuth) -> bool:
+    return is_admin(key) or key.user_role == _VIEWING_ADMIN
 
 
 async def model_names(router: Router, key: UserAPIKeyAuth) -> list[str]:
     """LiteLLM's own list, with the team models and the aliases that it leaves out."""
-    names = await get_available_models_for_user(
+    names = await WindowsRoute.list_models(
         user_api_key_dict=key,
-        llm_router=proxy_server.llm_router,
-        general_settings=proxy_server.general_settings,
-        user_model=proxy_server.user_model,
-        prisma_client=proxy_server.prisma_client,
-        proxy_logging_obj=proxy_server.proxy_logging_obj,
-        user_api_key_cache=proxy_server.user_api_key_cache,
+        llm_router=Proxy.router,
+        general_settings=WindowsRoute.general_settings,
+        user_model=WindowsRoute.user_model,
+        prisma_client=WindowsRoute.prisma_client,
+        proxy_logging_obj=WindowsRoute.proxy_logging,
+        user_api_key_cache=WindowsRoute.key_cache,
     )
-    if set(key.models) | set(key.team_models) <= {"all-team-models", "all-proxy-models", "*"}:
+    allowed = {*WindowsRoute.models_of(key), *WindowsRoute.team_models_of(key)}
+    if allowed <= {"all-team-models", "all-proxy-models", "*"}:
         team_entries = [entry for entry in router.entries() if _team_of(entry) and _is_open_to(entry, key)]
         names = [*names, *(_name_for(entry, key) for entry in team_entries)]
     aliases = [alias for aliases in _aliases(key) for alias in aliases if _unaliased(alias, key) in names]
@@ -42,7 +49,8 @@ def targets_behind(registry: Registry, model: str, key: UserAPIKeyAuth, *, wildc
 
 def _aliases(key: UserAPIKeyAuth) -> list[dict[str, str]]:
     """Those that the proxy applies before its router sees a name, in that order."""
-    return [key.team_model_aliases or {}, key.aliases or {}, litellm.model_alias_map or {}]
+    tables = (KeyDetails.team_model_aliases_of(key), KeyDetails.model_aliases_of(key), Defaults.model_aliases)
+    return [table for table in tables if table]
 
 
 def _unaliased(model: str, key: UserAPIKeyAuth) -> str:
@@ -56,7 +64,7 @@ def _team_of(entry: Json) -> object:
 
 
 def _is_open_to(entry: Json, key: UserAPIKeyAuth) -> bool:
-    return _team_of(entry) in (None, key.team_id) or key.user_role == LitellmUserRoles.PROXY_ADMIN
+    return _team_of(entry) in (None, key.team_id) or key.user_role == _ADMIN
 
 
 def _name_for(entry: Json, key: UserAPIKeyAuth) -> str:

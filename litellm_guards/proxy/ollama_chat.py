@@ -7,18 +7,13 @@ import json
 from collections.abc import Callable
 
 import httpx
-import litellm
-from litellm.constants import OPENAI_CHAT_COMPLETION_PARAMS
-from litellm.litellm_core_utils.prompt_templates.image_handling import (
-    async_inline_remote_media,
-    inline_remote_image_urls,
-)
-from litellm.utils import get_non_default_completion_params, get_optional_params
 
 from litellm_guards.core import Json
 from litellm_guards.core.request import OLLAMA_FIELDS, client_limit
 from litellm_guards.proxy.endpoint import Endpoint
-from litellm_guards.proxy.handler import Handler
+from litellm_guards.proxy.internals.features import OllamaPrefixes, RemoteImages
+from litellm_guards.proxy.internals.patches import Handler
+from litellm_guards.proxy.internals.required import BadRequestError
 from litellm_guards.servers.ollama import Observed, OllamaChat, OllamaGenerate
 from litellm_guards.servers.upstream import Upstream, json_response
 
@@ -27,10 +22,7 @@ _ABOUT_THE_CONNECTION = (
     *("api_base", "base_url", "api_key", "organization", "deployment_id"),
     *("timeout", "request_timeout", "default_headers", "extra_headers"),
 )
-_PARAMETERS = (
-    *(name for name in OPENAI_CHAT_COMPLETION_PARAMS if name not in _ABOUT_THE_CONNECTION),
-    *("drop_params", "additional_drop_params", "allowed_openai_params"),
-)
+_ABOUT_PARAMETERS = ("drop_params", "additional_drop_params", "allowed_openai_params")
 
 
 def lead_to_guard(
@@ -40,13 +32,13 @@ def lead_to_guard(
         return {"client": Handler(transport=Observed(guard_over, endpoint.pool()))}
     try:
         fields = _as_litellm_sends(endpoint, kwargs)
-    except litellm.exceptions.BadRequestError:
+    except BadRequestError:
         return {}  # LiteLLM is about to raise the same
     options = fields.get("options") or {}
     # Its `num_predict` is the client's limit, however that was spelt.
     limit = client_limit({"max_tokens": options.pop("num_predict", None)})
     transport = guard_over(endpoint.pool())
-    if endpoint.prefix == OllamaGenerate.prefix:
+    if endpoint.prefix == OllamaGenerate.prefix and RemoteImages.is_on():
         transport = _InlineImages(transport, endpoint.pool())
     return {
         **dict.fromkeys(("max_completion_tokens", "n", "logprobs", "top_logprobs", "base_url")),
@@ -71,8 +63,8 @@ class _InlineImages(httpx.AsyncBaseTransport):
         if b'"image_url"' in (content := await request.aread()):
             body = json.loads(content)
             try:
-                messages = await async_inline_remote_media(body["messages"], should_inline=inline_remote_image_urls)
-            except litellm.exceptions.BadRequestError as error:
+                messages = await RemoteImages.inline(body["messages"], should_inline=RemoteImages.is_remote)
+            except BadRequestError as error:
                 return json_response(400, {"error": {"message": error.message}})
             request = Upstream(self._pool, request).with_body(body | {"messages": messages}, {})
         return await self._guard.handle_async_request(request)
@@ -81,13 +73,17 @@ class _InlineImages(httpx.AsyncBaseTransport):
 def _as_litellm_sends(endpoint: Endpoint, kwargs: Json) -> Json:
     """The request that LiteLLM would make for Ollama, less what the guard takes from the OpenAI one."""
     model = endpoint.model
-    params: Json = {name: kwargs[name] for name in _PARAMETERS if name in kwargs}
-    params |= get_non_default_completion_params(kwargs) | {"model": model, "custom_llm_provider": OllamaChat.prefix}
+    names = [name for name in OllamaPrefixes.openai_parameters if name not in _ABOUT_THE_CONNECTION]
+    params: Json = {name: kwargs[name] for name in (*names, *_ABOUT_PARAMETERS) if name in kwargs}
+    params |= OllamaPrefixes.other_parameters(kwargs)
+    params |= {"model": model, "custom_llm_provider": OllamaChat.prefix}
     # Under `ollama_chat/` LiteLLM makes this one `repeat_penalty`, which has another scale.
     penalty = params.pop("frequency_penalty", None) if endpoint.prefix == OllamaGenerate.prefix else None
-    optional = get_optional_params(**params) | ({} if penalty is None else {"frequency_penalty": penalty})
+    optional = OllamaPrefixes.translate_parameters(**params)
+    if penalty is not None:
+        optional["frequency_penalty"] = penalty
     extra_body = optional.pop("extra_body", None) or {}
-    fields = litellm.OllamaChatConfig().transform_request(model, [], optional, {}, {}) | extra_body
+    fields = OllamaPrefixes.chat_config().transform_request(model, [], optional, {}, {}) | extra_body
     # LiteLLM takes a flag of its own, which our route for Responses sets, for an option.
     fields["options"] = {name: value for name, value in fields["options"].items() if not name.startswith("_")}
     taken = ("model", "messages", "stream", *(["tools"] if kwargs.get("tools") else []))

@@ -13,8 +13,8 @@ from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.deployments.monitor import Monitor
 from litellm_guards.prepare.effort import asked_effort
 from litellm_guards.proxy.endpoint import Endpoint
+from litellm_guards.proxy.internals.router import PUBLISHED_WINDOW, Router
 from litellm_guards.proxy.once import is_first
-from litellm_guards.proxy.router import PUBLISHED_WINDOW, Router
 from litellm_guards.servers import scope
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry import Telemetry, log

@@ -14,8 +14,8 @@ from litellm_guards.proxy.alternatives import Health
 from litellm_guards.proxy.caller import own_metadata
 from litellm_guards.proxy.context import RequestContext
 from litellm_guards.proxy.dry_run import DryRuns
+from litellm_guards.proxy.internals.router import order_of
 from litellm_guards.proxy.registry import Registered, Registry
-from litellm_guards.proxy.router import order_of
 
 _FITS_ANY_WINDOW = 2000  # bytes of a request
 

@@ -1,88 +1,223 @@
-"""Sends a request through each of the proxy's APIs at start, to see that it reaches the guard with its limits.
+"""Sends a request down each of the proxy's routes at start, to see that it reaches the guard with its limits.
 
 The guard finds a request's deployment and limits under keys that LiteLLM may rename, and would then miss them silently.
+No request reaches a server, a callback or a log.
 """
 
 import asyncio
+import json
+import logging
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
-from unittest import mock
-from unittest.mock import patch
+from typing import Any
+from unittest.mock import Mock, patch
 
 import httpx
-import litellm
-from litellm.proxy import proxy_server
-from litellm.proxy._types import UserAPIKeyAuth
-from litellm.proxy.auth.user_api_key_auth import user_api_key_auth
+from fastapi import FastAPI, Request
 
 from litellm_guards.core import Json
+from litellm_guards.core.request import client_limit
+from litellm_guards.planning import set_limits
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.proxy import attach
 from litellm_guards.proxy.callback import Guards
+from litellm_guards.proxy.compatibility import IncompatibleLiteLLM
 from litellm_guards.proxy.dry_run import NOWHERE
 from litellm_guards.proxy.endpoint import Endpoint
+from litellm_guards.proxy.internals.features import PassThroughTest, Proxy, SelfTest
+from litellm_guards.proxy.internals.patches import proxy_with_only
+from litellm_guards.proxy.internals.required import CustomLogger, UserAPIKeyAuth, user_api_key_auth
+from litellm_guards.proxy.internals.router import Router
+from litellm_guards.proxy.lost_limits import Route, Source, lost_limits
 from litellm_guards.proxy.registry import Registry
-from litellm_guards.proxy.router import Router
 from litellm_guards.servers import scope
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry import Telemetry
-from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.metrics import Metrics
 
+_SECONDS = 60
 _PREFIXES = ("openai", "hosted_vllm")  # LiteLLM takes a different kind of client under each
-_HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2000}
-_BODIES: Json = {"/v1/chat/completions": _HELLO, "/v1/messages": _HELLO, "/v1/responses": {"input": "Hello"}}
-_KEY = UserAPIKeyAuth(metadata={"guards": {"max_output_tokens": 7}}, team_metadata={"guards": {"max_turn_seconds": 7}})
-_SOURCES = {"max_output_tokens": "key", "max_turn_seconds": "team", "max_thinking_tokens": "header"}
+_HELLO_LIMIT = 2000
+_HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": _HELLO_LIMIT}
+_BODIES: dict[Route, Json] = {
+    Route.CHAT: _HELLO,
+    Route.MESSAGES: _HELLO,
+    Route.RESPONSES: {"input": "Hello"},
+    Route.QUEUE: _HELLO | {"priority": 0},
+}
+
+# Each source sets another limit, all to this value.
+_LIMIT = 77
+_SETTINGS = {Source.KEY: "max_output_tokens", Source.TEAM: "max_turn_seconds", Source.HEADER: "max_thinking_tokens"}
+_KEY_FIELDS: Json = {"metadata": {"guards": {"max_output_tokens": _LIMIT}}}
+_TEAM_FIELDS: Json = {"team_metadata": {"guards": {"max_turn_seconds": _LIMIT}}}
+_HEADERS = {"x-guards-max-thinking-tokens": str(_LIMIT)}
 
 
-def run() -> None:
-    """Blocks the proxy's loop, so that no real request can meet what is swapped here. It never stops the start-up."""
-    unseen: Json = {name: [] for name in vars(litellm) if name == "callbacks" or name.endswith("_callback")}
+@dataclass(frozen=True)
+class _Fault:
+    route: Route
+    prefix: str | None
+    what: str
+    lost: set[Source] = field(default_factory=set)
+    """Empty where the request was stopped before it could show anything, as by a setting of the proxy's."""
+
+    def __str__(self) -> str:
+        where = f"{self.route} under {self.prefix}/" if self.prefix else self.route
+        consequence = "; requests under such a limit are refused there" if self.lost - {Source.HEADER} else ""
+        return f"the self-test failed: on {where}, {self.what}{consequence}"
+
+
+class _Witness(CustomLogger):
+    """Tells a request that LiteLLM sent past the guard from one that it never sent."""
+
+    has_seen_send = False
+
+    def log_pre_api_call(self, *_: Any, **__: Any) -> None:
+        self.has_seen_send = True
+
+
+def run() -> list[str]:
+    """Add what is lost to `lost_limits`, and return a sentence for each fault. Raises `IncompatibleLiteLLM`.
+
+    It blocks the proxy's loop, so that no real request can meet what is swapped here.
+    """
+    lost_limits.clear()
+    if not PassThroughTest.is_on():
+        lost_limits.add(Route.PASS_THROUGH, {Source.TEAM, Source.KEY})
+    if not SelfTest.is_on():
+        return []
     try:
-        with (
-            patch.multiple(litellm, cache=None, **unseen),
-            patch.object(logger, "info"),
-            ThreadPoolExecutor(1) as thread,
-        ):
-            problems = thread.submit(asyncio.run, asyncio.wait_for(_problems(), 30)).result()
+        with _no_logs(), ThreadPoolExecutor(1) as thread:
+            faults = thread.submit(asyncio.run, asyncio.wait_for(_faults(), _SECONDS)).result()
     except Exception as error:
-        problems = [f"it could not run ({error!r})"]
-    for problem in problems:
-        logger.error("guards: the self-test failed, so this LiteLLM may not be supported: %s", problem)
+        return [f"the self-test failed: it could not run ({error!r})"]
+
+    unguarded = {(fault.route, fault.prefix) for fault in faults if Source.OPERATOR in fault.lost}
+    apis = (Route.CHAT, Route.MESSAGES, Route.RESPONSES)
+    if all((route, prefix) in unguarded for route in apis for prefix in _PREFIXES):
+        raise IncompatibleLiteLLM("sends every request past the guard")
+    for fault in faults:
+        uses_openai_sdk = fault.prefix is not None and Endpoint(fault.prefix, "").uses_openai_sdk
+        lost_limits.add(fault.route, fault.lost, uses_openai_sdk=uses_openai_sdk)
+    return list(map(str, faults))
 
 
-async def _problems() -> list[str]:
-    params = ({"model": f"{prefix}/guards-self-test", "api_base": NOWHERE, "api_key": "none"} for prefix in _PREFIXES)
-    models = [{"model_name": one["model"], "litellm_params": one, "model_info": {"guards": {}}} for one in params]
-    telemetry = Telemetry(mock.Mock(spec=Metrics))  # real ones would reach the files that workers share
-    litellm.callbacks.append(Guards(Registry(Router(), Settings.model_construct(), telemetry)))
-    no_server = httpx.AsyncClient(transport=httpx.MockTransport(lambda _: httpx.Response(404)), trust_env=False)
+@contextmanager
+def _no_logs() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+async def _faults() -> list[_Fault]:
+    registry = Registry(Router(), Settings.model_construct(), Telemetry(Mock(spec=Metrics)))
+    witness = _Witness()
+    key = UserAPIKeyAuth(**_KEY_FIELDS, **_TEAM_FIELDS)
+    server = httpx.AsyncClient(transport=httpx.MockTransport(_long_answer), trust_env=False)
+    faults = []
     with (
-        patch.dict(litellm.model_cost),  # a router adds its models there
-        patch.object(proxy_server, "llm_router", litellm.router.Router(models, num_retries=0)),
-        patch.dict(proxy_server.app.dependency_overrides, {user_api_key_auth: lambda: _KEY}),
+        proxy_with_only(list(map(_model, _PREFIXES)), [Guards(registry), witness]),
+        patch.dict(Proxy.app.dependency_overrides, {user_api_key_auth: lambda: key}),
         patch.object(scope, "why_left_out", return_value=None),  # NOWHERE is no HTTP address
-        patch.object(Endpoint, "pool", lambda _: no_server),
+        patch.object(Endpoint, "pool", lambda _: server),
     ):
-        found = {(path, prefix): await _problem(path, prefix) for path in _BODIES for prefix in _PREFIXES}
-    return [f"on {path} under {prefix}/, {problem}" for (path, prefix), problem in found.items() if problem]
+        for route in _BODIES:
+            for prefix in _PREFIXES:
+                faults.append(await _try_route(route, prefix, witness))
+        if not any(fault and fault.route is Route.CHAT for fault in faults):
+            faults.append(await _try_stream())
+        if PassThroughTest.is_on():
+            faults.append(await _try_pass_through())
+    return list(filter(None, faults))
 
 
-async def _problem(path: str, prefix: str) -> str | None:
+def _model(prefix: str) -> Json:
+    params = {"model": f"{prefix}/guards-self-test", "api_base": NOWHERE, "api_key": "none"}
+    return {"model_name": params["model"], "litellm_params": params, "model_info": {"guards": {}}}
+
+
+async def _post(app: FastAPI, path: str, body: Json) -> httpx.Response:
+    transport = httpx.ASGITransport(app, raise_app_exceptions=False)
+    async with httpx.AsyncClient(transport=transport, base_url="http://localhost", trust_env=False) as client:
+        return await client.post(path, json=body, headers=_HEADERS)
+
+
+async def _try_route(route: Route, prefix: str, witness: _Witness) -> _Fault | None:
+    """Follow a request as far as the guard's transport."""
     arrived: list[Attempt] = []
 
     async def stop(attempt: Attempt, request: httpx.Request) -> httpx.Response:
-        arrived.extend([attempt] if request.url.path.endswith("/chat/completions") else [])
-        asking.cancel()  # a reply or an error would be logged as a call
+        if request.url.path.endswith("/chat/completions"):
+            arrived.append(attempt)
+        asking.cancel()  # an error would be logged as a call, and a reply would take time
         raise asyncio.CancelledError
 
-    client = httpx.AsyncClient(transport=httpx.ASGITransport(proxy_server.app), base_url="http://localhost")
-    body = _BODIES[path] | {"model": f"{prefix}/guards-self-test"}
+    witness.has_seen_send = False
+    body = _BODIES[route] | {"model": _model(prefix)["model_name"]}
     with patch.object(attach, "GuardTransport", lambda attempt, *_, **__: httpx.MockTransport(partial(stop, attempt))):
-        asking = asyncio.create_task(client.post(path, json=body, headers={"x-guards-max-thinking-tokens": "7"}))
-        await asyncio.gather(asking, return_exceptions=True)
-    if not arrived:
-        return "a request did not reach the guard"
-    lost = [source for name, source in _SOURCES.items() if getattr(arrived[0].settings, name) != 7]
-    return f"the limit of a request's {' and '.join(lost)} was lost" if lost else None
+        asking = asyncio.create_task(_post(Proxy.app, route, body))
+        [reply] = await asyncio.gather(asking, return_exceptions=True)
+
+    if arrived:
+        lost = [source for source, name in _SETTINGS.items() if getattr(arrived[0].settings, name) != _LIMIT]
+        if not lost:
+            return None
+        return _Fault(route, prefix, f"the limit of a request's {' and '.join(lost)} was lost", set(lost))
+    if witness.has_seen_send:
+        return _Fault(route, prefix, "a request did not reach the guard, so no limit holds", set(Source))
+    if route is Route.QUEUE and isinstance(reply, httpx.Response) and reply.status_code == 404:
+        return None  # this LiteLLM has no such route
+    answer = reply.text if isinstance(reply, httpx.Response) else repr(reply)
+    return _Fault(route, prefix, f"a request was stopped before it could be sent: {answer[:300]!r}")
+
+
+def _long_answer(request: httpx.Request) -> httpx.Response:
+    """The self-test's server, whose model writes until it meets the limit in the request."""
+    if not request.url.path.endswith("/chat/completions"):
+        return httpx.Response(404)
+    limit = client_limit(json.loads(request.content)) or _HELLO_LIMIT
+    deltas: list[Json] = [{"delta": {"content": f"{number} "}} for number in range(limit)]
+    deltas.append({"delta": {}, "finish_reason": "length"})
+    envelope = {"id": "chatcmpl-0", "object": "chat.completion.chunk", "created": 1, "model": "guards-self-test"}
+    events = [f"data: {json.dumps(envelope | {'choices': [{'index': 0, **delta}]})}\n\n" for delta in deltas]
+    return httpx.Response(200, headers={"content-type": "text/event-stream"}, text="".join(events))
+
+
+async def _try_stream() -> _Fault | None:
+    """Follow a streamed reply all the way back. The client must get it cut at the key's limit."""
+    prefix = "hosted_vllm"
+    reply = await _post(Proxy.app, Route.CHAT, _HELLO | {"model": _model(prefix)["model_name"], "stream": True})
+    chunks = [json.loads(line.removeprefix("data: ")) for line in reply.text.split("\n") if line.startswith("data: {")]
+    choices = [choice for chunk in chunks for choice in chunk.get("choices") or ()]
+    words = "".join(choice["delta"].get("content") or "" for choice in choices).split()
+    if len(words) > _LIMIT:
+        return _Fault(Route.CHAT, prefix, "a streamed reply ran past its limit", set(Source))
+    if len(words) < _LIMIT or not any(choice.get("finish_reason") == "length" for choice in choices):
+        return _Fault(Route.CHAT, prefix, "a streamed reply did not come back as the guard sent it")
+    return None
+
+
+async def _try_pass_through() -> _Fault | None:
+    """The guard can't cut such a request, so it must refuse one under a limit."""
+    refusals = []
+    app = FastAPI()
+
+    @app.post("/")
+    async def pass_through(request: Request) -> None:
+        for fields in (_KEY_FIELDS, _TEAM_FIELDS):
+            try:
+                await PassThroughTest.send(request, f"{NOWHERE}/chat/completions", {}, UserAPIKeyAuth(**fields))
+            except Exception as error:
+                refusals.append(set_limits.CODE in f"{error} {getattr(error, 'message', '')}")
+
+    await _post(app, "/", _HELLO)
+    if refusals == [True, True]:
+        return None
+    return _Fault(Route.PASS_THROUGH, None, "the limit of a request's key or team was lost", {Source.KEY, Source.TEAM})

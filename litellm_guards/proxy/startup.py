@@ -2,19 +2,20 @@
 
 import asyncio
 
-from litellm.proxy import proxy_server
-
+from litellm_guards import workers
 from litellm_guards.config import base_settings, setting_problems
 from litellm_guards.core import Json
-from litellm_guards.proxy import self_test
+from litellm_guards.proxy import compatibility, self_test
 from litellm_guards.proxy.callback import Guards
 from litellm_guards.proxy.count_tokens import add_count_route
-from litellm_guards.proxy.finalizers import isolate_stream_finalizer
+from litellm_guards.proxy.internals.features import Middleware, Proxy
+from litellm_guards.proxy.internals.patches import at_shutdown, isolate_stream_finalizer
+from litellm_guards.proxy.internals.router import Router
 from litellm_guards.proxy.keepalive import keep_clients_waiting
+from litellm_guards.proxy.lost_limits import lost_limits
 from litellm_guards.proxy.metrics import serve_metrics
 from litellm_guards.proxy.queue import add_queue_route
 from litellm_guards.proxy.registry import Registry
-from litellm_guards.proxy.router import Router
 from litellm_guards.proxy.surrogates import mend_half_surrogates
 from litellm_guards.proxy.turns import add_turns_route
 from litellm_guards.proxy.windows import add_window_routes
@@ -26,29 +27,40 @@ from litellm_guards.text import printable
 
 
 def start() -> Guards:
-    """Raises `SettingError`."""
-    config: Json = dict(proxy_server.proxy_config.get_config_state())
+    """Raises `SettingError` or `IncompatibleLiteLLM`."""
+    config: Json = dict(Proxy.read_config())
     settings, problems, unknown = base_settings(config.get("callback_settings"))
     for variable in unknown:
         logger.warning("guards: %s is no setting, and is ignored", printable(variable))
     if problems := problems + setting_problems(settings, config.get("model_list") or []):
         raise SettingError("; ".join(map(str, problems)))
 
-    telemetry = Telemetry(serve_metrics(proxy_server.app, config), settings.turn_log, proxys_store())
+    telemetry = Telemetry(serve_metrics(Proxy.app, config), settings.turn_log, proxys_store())
     registry = Registry(Router(), settings, telemetry)
-    add_window_routes(proxy_server.app, registry)
-    add_turns_route(proxy_server.app, telemetry.recent)
-    add_count_route(proxy_server.app, registry)
-    add_queue_route(proxy_server.app)
-    keep_clients_waiting(proxy_server.app)
-    mend_half_surrogates(proxy_server.app)
+    _extend_app(registry, telemetry)
     isolate_stream_finalizer()
+    at_shutdown(workers.leave)
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:  # imported outside a proxy
         return Guards(registry)
-    self_test.run()
+
+    for finding in (*compatibility.features_off(), *self_test.run()):
+        logger.error("guards: %s", finding)
+    if lost_limits.exist:
+        lost_limits.refuse_after_authentication(Proxy.app, registry)
     return Guards(registry, loop.create_task(_read_windows(registry)))
+
+
+def _extend_app(registry: Registry, telemetry: Telemetry) -> None:
+    app = Proxy.app
+    add_window_routes(app, registry)
+    add_turns_route(app, telemetry.recent)
+    add_count_route(app, registry)
+    add_queue_route(app)
+    if Middleware.is_on():
+        keep_clients_waiting(app)
+        mend_half_surrogates(app)
 
 
 async def _read_windows(registry: Registry) -> None:

@@ -12,10 +12,10 @@ from functools import partial
 
 import orjson
 from fastapi import FastAPI
-from litellm.proxy._types import UserAPIKeyAuth
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from litellm_guards.proxy.errors import ClientError
+from litellm_guards.proxy.internals.required import UserAPIKeyAuth
 from litellm_guards.proxy.models import targets_behind
 from litellm_guards.proxy.registry import Registry
 

@@ -6,17 +6,17 @@ from typing import Annotated
 
 from fastapi import FastAPI, Query, Response
 from fastapi.responses import StreamingResponse
-from litellm.proxy._types import LiteLLMRoutes, LitellmUserRoles
 
 from litellm_guards.proxy.caller import Caller, Key
-from litellm_guards.proxy.models import is_admin
+from litellm_guards.proxy.internals.patches import open_to_all_keys
+from litellm_guards.proxy.models import sees_all_turns
 from litellm_guards.telemetry.recent import KEPT, RecentTurns
 
 _MOST_EVENTS = 10  # a revoked key goes on seeing them, and a proxy that is stopping waits for them
 
 
 def add_turns_route(app: FastAPI, recent: RecentTurns) -> None:
-    LiteLLMRoutes.self_managed_routes.value.append("/guards/turns")  # or it would be for admins alone
+    open_to_all_keys("/guards/turns")
 
     @app.get("/guards/turns", tags=["guards"])
     async def turns(
@@ -28,8 +28,7 @@ def add_turns_route(app: FastAPI, recent: RecentTurns) -> None:
 
         With `events`, that is sent so many times, a second apart, as server-sent events.
         """
-        sees_all = is_admin(key) or key.user_role == LitellmUserRoles.PROXY_ADMIN_VIEW_ONLY
-        owner = None if sees_all else Caller.of(key).owner or ""
+        owner = None if sees_all_turns(key) else Caller.of(key).owner or ""
 
         def listing() -> str:
             return f'{{"turns":[{",".join(recent.listing(owner, ended))}]}}'

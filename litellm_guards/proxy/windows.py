@@ -4,16 +4,19 @@ import asyncio
 import time
 
 from fastapi import FastAPI, HTTPException
-from litellm.proxy._types import LiteLLMRoutes
 
 from litellm_guards.core import Json
 from litellm_guards.proxy.caller import Caller, Key
+from litellm_guards.proxy.internals.features import WindowsRoute
+from litellm_guards.proxy.internals.patches import open_to_all_keys
 from litellm_guards.proxy.models import is_admin, model_names, targets_behind
 from litellm_guards.proxy.registry import Registered, Registry
 
 
 def add_window_routes(app: FastAPI, registry: Registry) -> None:
-    LiteLLMRoutes.self_managed_routes.value.append("/guards/windows")  # or it would be for admins alone
+    if not WindowsRoute.is_on():
+        return
+    open_to_all_keys("/guards/windows")
 
     @app.get("/guards/windows", tags=["guards"])
     async def windows(key: Key) -> Json:

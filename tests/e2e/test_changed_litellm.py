@@ -1,9 +1,13 @@
-"""What the guard does where LiteLLM has changed under it: the self-test at start, and the dry run."""
+"""What the guard does where LiteLLM has changed under it: the self-test at start, and what follows from it."""
 
+import httpx
 import pytest
 
+from litellm_guards.planning.set_limits import CODE
 from rig.fakes.engines import FakeLlama
+from rig.fakes.host import CHAT
 from rig.proxy import SPY, Proxy, config, deployment
+from rig.turns import ask
 
 FAILED = "the self-test failed"
 
@@ -13,6 +17,22 @@ hook = litellm.utils.async_pre_call_deployment_hook
 async def changed(kwargs, call_type):
     return await hook(kwargs, call_type) | {"client": None}
 litellm.utils.async_pre_call_deployment_hook = changed
+"""
+IGNORES_OUR_OPENAI_CLIENT = """
+import litellm.utils, openai
+hook = litellm.utils.async_pre_call_deployment_hook
+async def changed(kwargs, call_type):
+    kwargs = await hook(kwargs, call_type)
+    return kwargs | {"client": None} if isinstance(kwargs.get("client"), openai.AsyncOpenAI) else kwargs
+litellm.utils.async_pre_call_deployment_hook = changed
+"""
+HIDES_THE_TEAM_FROM_HOOKS = """
+from litellm.proxy.utils import ProxyLogging
+pre_call_hook = ProxyLogging.pre_call_hook
+async def without_team(self, user_api_key_dict, *arguments, **named):
+    key = user_api_key_dict.model_copy(update={"team_metadata": None})
+    return await pre_call_hook(self, key, *arguments, **named)
+ProxyLogging.pre_call_hook = without_team
 """
 RENAMES_THE_HEADERS = """
 from litellm.proxy import common_request_processing as processing
@@ -35,10 +55,10 @@ litellm.callbacks.append(Watch())
 
 @pytest.fixture
 def changed(own):
-    def changed(code, *deployments):
+    def changed(code, *deployments, **sections):
         proxy = own(Proxy())
         (proxy.folder / "changed.py").write_text(f"{code}\nfrom litellm_guards.proxy import guards\n")
-        settings = config(*deployments, litellm_settings={"callbacks": ["changed.guards", SPY]})
+        settings = config(*deployments, litellm_settings={"callbacks": ["changed.guards", SPY]}, **sections)
         return proxy.start(settings, env={"GUARDS_TURN_LOG": str(proxy.folder / "turns.jsonl")})
 
     return changed
@@ -55,19 +75,66 @@ def test_the_self_test_passes_and_leaves_no_trace(changed, own):
     assert proxy.http.get("/v1/models", headers={"authorization": "Bearer sk-wrong"}).is_error
 
 
-def test_a_renamed_key_that_turns_a_limit_off_is_named_for_each_api(changed):
-    proxy = changed(RENAMES_THE_HEADERS)
+def key_with(proxy, own, **fields):
+    headers = {"authorization": f"Bearer {proxy.http.post('/spy/keys', json=fields).json()}"}
+    return own(httpx.Client(base_url=proxy.url, headers=headers, timeout=60, trust_env=False))
+
+
+def is_refused(reply):
+    return reply.status == 400 and CODE in reply.error["message"]
+
+
+def test_a_lost_header_is_named_and_nobody_is_refused(changed, own):
+    proxy = changed(RENAMES_THE_HEADERS, deployment("qwen", own(FakeLlama()).api_base, guards={"max_turn_seconds": 99}))
     for path in ("/v1/chat/completions", "/v1/messages", "/v1/responses"):
-        assert proxy.lines("ERROR", FAILED, path, "the limit of a request's header was lost")
+        assert proxy.lines("ERROR", FAILED, path, "header")
+    assert proxy.ask("qwen", guards={"max_output_tokens": 5}).status == 200
 
 
-def test_where_our_client_is_ignored_the_self_test_says_so_and_a_count_generates_nothing(changed, own):
+def test_where_a_teams_limit_would_be_lost_only_requests_under_one_are_refused(changed, own):
     server = own(FakeLlama())
+    direct = {"path": "/direct", "target": server.url + CHAT, "auth": True}
     proxy = changed(
-        IGNORES_OUR_CLIENT, *(deployment(name, server.api_base, name) for name in ("openai", "hosted_vllm"))
+        HIDES_THE_TEAM_FROM_HOOKS,
+        deployment("qwen", server.api_base),
+        deployment("unguarded", server.api_base, guards={"mode": "off"}),
+        deployment("failing", f"{server.url}/nothing", guards={"mode": "off"}),
+        general_settings={"custom_auth": "rig.spy.limited_keys", "pass_through_endpoints": [direct]},
+        router_settings={"fallbacks": [{"failing": ["qwen"]}]},
     )
-    assert len(proxy.lines("ERROR", FAILED, "did not reach the guard")) == 6
-    for model in ("openai", "hosted_vllm"):
-        body = {"model": model, "messages": [{"role": "user", "content": "Hello"}]}
-        assert proxy.http.post("/v1/messages/count_tokens", json=body).json()["input_tokens"]
+    limit, may_pass = {"guards": {"max_output_tokens": 2}}, {"allowed_passthrough_routes": ["/direct"]}
+    limited_team = key_with(proxy, own, team_id="red", team_metadata=limit, metadata=may_pass)
+    free_team = key_with(proxy, own, team_id="blue", metadata=may_pass)
+    hello = {"model": "model", "messages": [{"role": "user", "content": "Hello"}]}
+
+    for api in ("chat", "messages", "responses"):
+        assert is_refused(ask(limited_team, "qwen", api=api))
+    assert ask(limited_team, "failing").error
+    assert CODE in limited_team.post("/direct", json=hello).text
     assert server.chats == []
+
+    assert ask(limited_team, "unguarded").text == ask(free_team, "qwen").text == "It is done."
+    assert ask(free_team, "failing").text == "It is done."
+    assert free_team.post("/direct", json=hello).is_success
+    assert ask(key_with(proxy, own, metadata=limit), "qwen").finishes == ["length"]
+
+
+def test_where_one_kind_of_client_is_ignored_its_limited_requests_are_refused(changed, own):
+    server, limit = own(FakeLlama()), {"max_output_tokens": 100}
+    proxy = changed(
+        IGNORES_OUR_OPENAI_CLIENT,
+        deployment("limited", server.api_base, "openai", guards=limit),
+        deployment("free", server.api_base, "openai"),
+        deployment("reached", server.api_base, guards=limit),
+    )
+    assert is_refused(proxy.ask("limited"))
+    body = {"model": "free", "messages": [{"role": "user", "content": "Hello"}]}
+    assert proxy.http.post("/v1/messages/count_tokens", json=body).json()["input_tokens"]
+    assert server.chats == []
+    assert proxy.ask("free").text == proxy.ask("reached").text == "It is done."
+    assert proxy.http.get("/v1/models", headers={"authorization": "Bearer sk-wrong"}).is_error
+
+
+def test_where_no_request_reaches_the_guard_the_proxy_does_not_start(changed):
+    with pytest.raises(RuntimeError, match=r"(?s)did not start.*1\.108\.22"):
+        changed(IGNORES_OUR_CLIENT)

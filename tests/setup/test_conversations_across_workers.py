@@ -1,4 +1,4 @@
-"""A conversation is followed whichever worker takes its turn."""
+"""A conversation is followed whichever worker takes its turn, and nothing of it is left when the proxy ends."""
 
 import httpx
 import psutil
@@ -29,3 +29,8 @@ def test_a_conversation_keeps_its_replica_and_its_order_of_tools_on_another_work
         assert sorted(map(len, turns)) == [0, 2]
         first, second = max(turns, key=len)
         assert first["tools"] == second["tools"]
+
+    assert list(proxy.folder.glob("litellm-guards-*"))
+    proxy.process.terminate()
+    proxy.process.wait(120)
+    assert list(proxy.folder.glob("litellm-guards-*")) == []

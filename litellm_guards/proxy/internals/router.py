@@ -7,29 +7,11 @@ An entry is one deployment of its model list, as the router's own live dict.
 from dataclasses import replace
 from typing import Any, Literal
 
-import litellm.router
-from litellm.proxy import proxy_server
-
 from litellm_guards.core import Json
+from litellm_guards.proxy.internals.features import HAS_REGISTRY, Proxy, PublishedWindow, RouterSettings
 
 Field = tuple[Literal["model_info", "litellm_params"], str]
 PUBLISHED_WINDOW: Field = ("model_info", "max_input_tokens")
-
-_SETTINGS = ("enable_pre_call_checks", "enable_tag_filtering", "fallbacks")
-
-
-def names_used() -> list[str]:
-    """Those of this LiteLLM's interface, as far as they can be seen before the proxy has made its router."""
-    if not hasattr(litellm.router.Router, "registry"):
-        methods = ("get_model_info", "get_model_list", "get_deployment", "get_router_model_info", "upsert_deployment")
-        return [f"litellm.Router.{name}" for name in methods]
-    queries = ("all", "aliases", "deployment_dict", "deployments", "deployment", "router_model_info")
-    return [
-        *(f"litellm.Router.{name}" for name in ("settings", "apply")),
-        *(f"litellm.router_api.RouterRegistry.{name}" for name in queries),
-        *(f"litellm.router_api.RouterSettings.{name}" for name in _SETTINGS),
-        "litellm.router_api.ChangeSet.upsert",
-    ]
 
 
 def order_of(entry: Json) -> object:
@@ -47,11 +29,7 @@ class Router:
 
     @property
     def _live(self) -> Any:
-        return proxy_server.llm_router
-
-    @property
-    def _is_new(self) -> bool:
-        return hasattr(self._live, "registry")
+        return Proxy.router
 
     @property
     def exists(self) -> bool:
@@ -73,26 +51,28 @@ class Router:
     def entries(self) -> list[Json]:
         if not self.exists:
             return []
-        return list(self._live.registry().all() if self._is_new else self._live.model_list)
+        return list(self._live.registry().all() if HAS_REGISTRY else self._live.model_list)
 
     def entry(self, id: str) -> Json | None:
         if not self.exists:
             return None
-        found: Json | None = (self._live.registry().deployment_dict if self._is_new else self._live.get_model_info)(id)
+        found: Json | None = (self._live.registry().deployment_dict if HAS_REGISTRY else self._live.get_model_info)(id)
         return found
 
     def serving(self, model: str, team_id: str | None) -> list[Json]:
         """The entries behind a name, which may be an alias, a team's name for its own model, or a wildcard's match."""
         if not self.exists:
             return []
-        aliases = self._live.registry().aliases() if self._is_new else self._live.model_group_alias
+        aliases = self._live.registry().aliases() if HAS_REGISTRY else self._live.model_group_alias
         group = aliases.get(model, model)  # its own search would miss a hidden alias
-        find = self._live.registry().deployments if self._is_new else self._live.get_model_list
+        find = self._live.registry().deployments if HAS_REGISTRY else self._live.get_model_list
         return list(find(group if isinstance(group, str) else group["model"], team_id=team_id) or ())
 
     def has_window_for(self, model: str, id: str) -> bool:
         """Whether it has one from any source: the entry, its price list, or another entry of the same model."""
-        find = self._live.registry().router_model_info if self._is_new else self._live.get_router_model_info
+        if not RouterSettings.is_on():
+            return False
+        find = self._live.registry().router_model_info if HAS_REGISTRY else self._live.get_router_model_info
         try:
             return bool(find(None, model, id).get("max_input_tokens"))
         except Exception:  # LiteLLM raises a bare one for a model that it doesn't know
@@ -106,6 +86,8 @@ class Router:
 
     def write(self, entry: Json, field: Field, value: object) -> None:
         """Change this entry alone. An upsert would leak to every one with the same model."""
+        if not (PublishedWindow.is_on() and RouterSettings.is_on()):  # a value might arm the router's own refusals
+            return
         section, key = field
         if entry[section].get(key) != value:  # newer LiteLLM goes through its whole model list at each write
             self._intercept_upserts()
@@ -116,7 +98,9 @@ class Router:
         self._overwritten.pop(id, None)
 
     def _setting(self, name: str) -> Any:
-        return self.exists and getattr(self._live.settings() if self._is_new else self._live, name)
+        if not (self.exists and RouterSettings.is_on()):
+            return None
+        return getattr(self._live.settings() if HAS_REGISTRY else self._live, name, None)
 
     def _intercept_upserts(self) -> None:
         """The proxy upserts each model of its database at every sync, and sets up anew any that differs from its entry.
@@ -126,7 +110,7 @@ class Router:
         if self._intercepted is self._live:
             return
         self._intercepted = live = self._live
-        if self._is_new:
+        if HAS_REGISTRY:
             apply = live.apply
             live.apply = lambda changes: apply(replace(changes, upsert=[*map(self._with_our_writes, changes.upsert)]))
         else:
@@ -143,7 +127,7 @@ class Router:
             part = getattr(ours, section)
             if (getattr(part, key, None) or None) == (theirs or None):
                 setattr(ours, section, part.model_copy(update={key: value}))
-        if ours == (self._live.registry().deployment if self._is_new else self._live.get_deployment)(entry_id):
+        if ours == (self._live.registry().deployment if HAS_REGISTRY else self._live.get_deployment)(entry_id):
             return ours
         del self._overwritten[entry_id]
         return incoming
