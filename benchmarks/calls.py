@@ -12,7 +12,7 @@ from pathlib import Path
 
 from openai import APIStatusError, AsyncOpenAI
 
-from benchmarks import RESULTS, bfcl, gsm8k
+from benchmarks import RESULTS, bfcl, gsm8k, release
 from benchmarks.calls_forge import Forge
 from litellm_guards.core import Json
 from litellm_guards.core.report import WRAP_UP_WITH_TOOLS
@@ -25,6 +25,8 @@ WAYS = ("limit", "server_budget", "forge", "guard")
 BUDGET, LIMIT = 64, 320
 SLOTS = 32  # on a CPU, a token costs half as much as with 8
 TIMEOUT = 7200
+# With no time-outs, so that a busy CPU can't change the result.
+GUARDS = {"max_thinking_tokens": BUDGET, "max_silence_seconds": 0, "probe_timeout_seconds": TIMEOUT}
 RIVALS_WRAP_UP = (
     "\n\nI have thought enough. If a tool fits, I will call it now, in the given format. "
     "If none fits, or I have its result, I will say so.\n\n"
@@ -85,12 +87,22 @@ def start(stack: ExitStack, ways: set[str], url: str | None) -> dict[str, str]:
     api_bases = dict.fromkeys(ways, f"{url}/v1")
     if "forge" in ways:
         api_bases["forge"] = f"{stack.enter_context(Forge()).start(url, TIMEOUT).url}/v1"
-    if "guard" in ways:
-        guards = {"max_thinking_tokens": BUDGET}
-        guards |= {"max_silence_seconds": 0, "probe_timeout_seconds": TIMEOUT}  # a busy CPU must not change the result
-        model = deployment("smollm3", f"{url}/v1", params={"timeout": TIMEOUT}, guards=guards)
-        api_bases["guard"] = stack.enter_context(Proxy()).start(config(model)).api_base
+    model = deployment("smollm3", f"{url}/v1", params={"timeout": TIMEOUT}, guards=GUARDS)
+    for way in filter(is_guard, ways):
+        api_bases[way] = start_guard(stack, way, config(model)).api_base
     return api_bases
+
+
+def is_guard(way: str) -> bool:
+    """Today's guard is `guard`, and that of an earlier commit is `guard@COMMIT`."""
+    return way.partition("@")[0] == "guard"
+
+
+def start_guard(stack: ExitStack, way: str, settings: Json) -> Proxy:
+    _, _, revision = way.partition("@")
+    if revision:
+        return release.start(stack, revision, settings)
+    return stack.enter_context(Proxy()).start(settings)
 
 
 def score(way: str, problems: list[bfcl.Problem]) -> str:
@@ -112,15 +124,19 @@ def main() -> None:
     parser.add_argument("problems", type=Path, help="a file in BFCL's format")
     parser.add_argument("--answers", type=Path, help="its answers (default: NAME-answers.jsonl beside it)")
     parser.add_argument("--first", type=int, default=50, help="how many problems (default: 50)")
+    parser.add_argument("--skip", type=int, default=0, help="how many to pass over before those (default: 0)")
+    parser.add_argument("--against", metavar="COMMIT", help="also run the guard of this commit")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--again", action="store_true", help="ask again where these ways have a saved reply")
     parser.add_argument("--server", help="the URL of a llama-server that already runs the model, without /v1")
     options = parser.parse_args()
-    if options.first < 1:
-        parser.error("--first must be 1 or more")
+    if options.first < 1 or options.skip < 0:
+        parser.error("--first must be 1 or more, and --skip 0 or more")
+    if options.against:
+        options.ways = [*options.ways, f"guard@{options.against}"]
 
     answers = options.answers or options.problems.with_stem(f"{options.problems.stem}-answers")
-    problems = bfcl.read(options.problems, answers)[: options.first]
+    problems = bfcl.read(options.problems, answers)[options.skip :][: options.first]
     RESULTS.mkdir(parents=True, exist_ok=True)
     done = {} if options.again else saved()
     missing = [(problem, [way for way in options.ways if key(way, problem) not in done]) for problem in problems]

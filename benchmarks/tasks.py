@@ -10,18 +10,19 @@ import json
 import signal
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from benchmarks import RESULTS, tasks_suite
-from benchmarks.calls import BUDGET, RIVALS_WRAP_UP, TIMEOUT
+from benchmarks.calls import BUDGET, GUARDS, RIVALS_WRAP_UP, TIMEOUT, is_guard, start_guard
 from benchmarks.calls_forge import Forge
 from benchmarks.tasks_relay import Conversation, Generation, Relay
 from benchmarks.tasks_server import AT_ONCE, Slots, serve
 from benchmarks.tasks_suite import HALVES, POINTS, Task
 from litellm_guards.core import Json
 from rig import smollm3
-from rig.proxy import Proxy, config, deployment
+from rig.proxy import config, deployment
 
 LIMIT = 768
 FOLDER = RESULTS / f"tasks-{BUDGET}-{LIMIT}"
@@ -33,17 +34,15 @@ def start(stack: ExitStack, way: str, relay: Relay) -> str:
     """Start what this way puts before the server, and return its API base."""
     if way == "forge":
         return f"{stack.enter_context(Forge()).start(relay.url, TIMEOUT).url}/v1"
-    if way == "guard":
-        guards = {"max_thinking_tokens": BUDGET}
-        guards |= {"max_silence_seconds": 0, "probe_timeout_seconds": TIMEOUT}  # a busy CPU must not change the result
+    if is_guard(way):
         # Under `hosted_vllm/`, LiteLLM drops `additionalProperties`, so the model would see other tools.
-        model = deployment("smollm3", relay.api_base, "openai", params={"timeout": TIMEOUT}, guards=guards)
-        return stack.enter_context(Proxy()).start(config(model)).api_base
+        model = deployment("smollm3", relay.api_base, "openai", params={"timeout": TIMEOUT}, guards=GUARDS)
+        return start_guard(stack, way, config(model)).api_base
     return relay.api_base
 
 
 def result_path(way: str, task: Task) -> Path:
-    return FOLDER / f"{task.scenario.id}-{way}.json"
+    return FOLDER / f"{task.name}-{way}.json"
 
 
 def saved(way: str, task: Task) -> Json | None:
@@ -53,7 +52,7 @@ def saved(way: str, task: Task) -> Json | None:
 
 async def solve(way: str, task: Task, api_base: str, relay: Relay) -> None:
     fields = {"max_tokens": LIMIT, "id_slot": task.number}
-    if way != "guard":
+    if not is_guard(way):
         fields |= {"thinking_budget_tokens": BUDGET, "reasoning_budget_message": RIVALS_WRAP_UP}
     for _ in range(2 * TURNS):
         conversation = relay.conversations[task.number] = Conversation()
@@ -61,14 +60,12 @@ async def solve(way: str, task: Task, api_base: str, relay: Relay) -> None:
         if not conversation.is_stale:
             break
     else:
-        raise RuntimeError(f"{task.scenario.id}, {way}: the saved generations never fit")
+        raise RuntimeError(f"{task.name}, {way}: the saved generations never fit")
     row = {"points": result.points, "summary": result.summary, "log": result.raw_log}
     row["generations"] = [described(*each) for each in conversation.generations]
     row["tokens"] = sum(generation["tokens"] for generation in row["generations"])
     result_path(way, task).write_text(json.dumps(row))
-    print(
-        f"{task.scenario.id} {way:14} {result.points}/{POINTS} {row['tokens']:5} tokens  {result.summary}", flush=True
-    )
+    print(f"{task.name} {way:14} {result.points}/{POINTS} {row['tokens']:5} tokens  {result.summary}", flush=True)
 
 
 def described(body: Json, generation: Generation) -> Json:
@@ -116,7 +113,7 @@ def score(way: str, tasks: list[Task]) -> str:
 def show(way: str, task: Task) -> None:
     if not (row := saved(way, task)):
         return
-    print(f"== {task.scenario.id}, {way}: {row['points']}/{POINTS}. {row['summary']}\n-- at the server")
+    print(f"== {task.name}, {way}: {row['points']}/{POINTS}. {row['summary']}\n-- at the server")
     for number, each in enumerate(row["generations"], 1):
         after, wrote = each["after"], each["wrote"]
         print(f"{number}. {each['tokens']} tokens, tool_choice {each['tool_choice']}, end {each['end'] or 'hung up'}")
@@ -135,6 +132,8 @@ def main() -> None:
     parser.add_argument("--half", nargs="+", choices=HALVES, default=HALVES)
     parser.add_argument("--tasks", type=int, default=5, help="how many of each half (default: 5)")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
+    parser.add_argument("--against", metavar="COMMIT", help="also run the guard of this commit")
+    parser.add_argument("--demand", action="store_true", help="only tasks of several steps, with each call demanded")
     parser.add_argument("--server", help="the URL that --serve printed")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--serve", action="store_true", help="only start and warm the server, and keep it up")
@@ -145,7 +144,11 @@ def main() -> None:
         parser.error("--tasks must be 1 or more")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that what was started is stopped
 
+    if options.against:
+        options.ways = [*options.ways, f"guard@{options.against}"]
     by_id = {task.scenario.id: task for task in tasks_suite.tasks()}
+    if options.demand:
+        by_id = {name: replace(task, demands_calls=True) for name, task in by_id.items() if task.kind == "steps"}
     if options.serve:
         with ExitStack() as stack:
             print(serve(stack, smollm3.model(), FOLDER / "prompts"), flush=True)
@@ -160,8 +163,8 @@ def main() -> None:
         if not options.scores:
             run([task for tasks in halves.values() for task in tasks], options.ways, options.server)
         for half, tasks in halves.items():
-            print(f"\n{half}: {', '.join(f'{task.scenario.id} ({task.kind})' for task in tasks)}")
-            print(*(score(way, tasks) for way in WAYS), sep="\n")
+            print(f"\n{half}: {', '.join(f'{task.name} ({task.kind})' for task in tasks)}")
+            print(*(score(way, tasks) for way in options.ways), sep="\n")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,17 @@ class Task:
     kind: str
     half: str
     number: int
+    demands_calls: bool = False
+    """Whether the client sends `tool_choice: required` for as long as a tool that the task needs is still to call."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.scenario.id}-demanded" if self.demands_calls else str(self.scenario.id)
+
+    def needs_a_call(self, messages: list[Json]) -> bool:
+        needed = {tool for pair in self.scenario.dependencies for tool in pair}
+        called = {call["function"]["name"] for message in messages for call in message.get("tool_calls") or ()}
+        return not called >= needed
 
 
 def kind_of(scenario: Any) -> str | None:
@@ -70,6 +81,15 @@ def tasks() -> list[Task]:
 async def run(task: Task, api_base: str, fields: Json, turns: int, seconds: int) -> Any:
     """Hold the task's conversation, with these fields in each request, and return the package's result."""
     adapter = _module("adapters.openai_compat").OpenAICompatibleAdapter(max_retries=0)
+    complete = adapter.chat_completion
+
+    async def demanding(**request: Any) -> Any:
+        if task.needs_a_call(request["messages"]):
+            request["tool_choice"] = "required"
+        return await complete(**request)
+
+    if task.demands_calls:
+        adapter.chat_completion = demanding
     try:
         return await _module("runner.orchestrator").run_scenario(
             adapter,

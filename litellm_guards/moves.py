@@ -38,7 +38,10 @@ class Generate:
     """Of the new prompt, where the last generation tells that."""
     wrap_up: str | None = None
     """The words that end its thought if that is cut, where they are not the usual ones."""
+    reply_schema: Json | None = None
+    """A JSON schema that the server's grammar should hold the answer to."""
     delay: float = 0
+    """Seconds to wait before it is sent."""
     waits_its_turn: bool = False
     """Turns that ran out of a shared cache together would do so again, unless they go one at a time."""
     retract: bool = False
@@ -46,21 +49,27 @@ class Generate:
     follows_in_place: bool = False
     """Whether the server was to end the thought in place, and didn't."""
     is_steered: bool = False
+    """Whether the notes show the model its thought, so that its thinking is turned off."""
+    is_sampled: bool = False
+    """Whether a temperature of 0 is left out, since the model would only fail in the same way again."""
     takes_only_calls: bool = False
 
     def within(self, bounds: Bounds) -> Bounds:
         """This generation is our idea, so it is taken to an answer whatever the client chose."""
+        budget = bounds.budget
         # A thought that can't be continued has to end by itself, and so needs a budget of its own.
-        spent = self.spent_thinking if bounds.traits.can_carry_on and not self.is_steered else 0
+        if budget and bounds.traits.can_carry_on and not self.is_steered:
+            budget = max(budget - self.spent_thinking, 1)
         if self.takes_only_calls:
             bounds = bounds.waiting_longer() if bounds.words_before_call else bounds.waiting_for_call()
         return replace(
             bounds,
-            budget=bounds.budget and max(bounds.budget - spent, 1),
+            budget=budget,
             wants_answer=True,
             wrap_up=self.wrap_up or bounds.wrap_up,
             follows_thought=self.thought is not None,
             is_steered=self.is_steered,
+            takes_only_calls=self.takes_only_calls,
         )
 
 

@@ -51,21 +51,31 @@ def tool_loop(results: Iterable[str]) -> list[Json]:
     return messages
 
 
+def tools_for(api: str, functions: Iterable[Json]) -> list[Json]:
+    """Each function has a name, a description and parameters, as `TOOL` has."""
+    if api == "chat":
+        return [{"function": each, "type": "function"} for each in functions]
+    if api == "responses":
+        return [{"type": "function", **each} for each in functions]
+    return [
+        {"name": each["name"], "description": each["description"], "input_schema": each["parameters"]}
+        for each in functions
+    ]
+
+
 def request_body(
     model: str, prompt: str | Sequence[Json], api: str, stream: bool, limit: int | None, tools: bool
 ) -> Json:
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    tool: Json
+    body: Json
     if api == "chat":
         options = {"include_usage": True} if stream else None
-        body, tool = {"messages": messages, "max_tokens": limit, "stream_options": options}, {"function": TOOL}
-        tool["type"] = "function"
+        body = {"messages": messages, "max_tokens": limit, "stream_options": options}
     elif api == "messages":
         body = {"messages": messages, "max_tokens": limit or 30000}
-        tool = {"name": TOOL["name"], "description": TOOL["description"], "input_schema": TOOL["parameters"]}
     else:
-        body, tool = {"input": messages, "max_output_tokens": limit}, {"type": "function", **TOOL}
-    body |= {"model": model, "stream": stream, "tools": [tool] if tools else None}
+        body = {"input": messages, "max_output_tokens": limit}
+    body |= {"model": model, "stream": stream, "tools": tools_for(api, [TOOL]) if tools else None}
     return {key: value for key, value in body.items() if value is not None}
 
 

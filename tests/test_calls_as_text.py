@@ -213,7 +213,14 @@ class TestTheModelIsAsked:
         ("second", "calls"),
         [
             (JSON, [CALL]),
-            (f"{QWEN}\nIt is saved.", [CALL]),
+            (QWEN, [CALL]),
+            ("yes", [CALL]),
+            ("**Yes.**", [CALL]),
+            ("Yes, once you agree.", []),
+            (f"yes\n{JSON}\nShall I?", []),
+            (f"{QWEN}\nIt is saved.", []),
+            (f"{JSON}\nSoll ich fortfahren?", []),
+            (f"{JSON}\n{SHAPES['bare']('ls', {})}", []),
             (f"{JSON} is what I showed you.", []),
             (f"{JSON}\nno", []),
             (f"{JSON}\nDo not run this.", []),
@@ -223,9 +230,14 @@ class TestTheModelIsAsked:
             (SHAPES["bare"]("write", {"text": "other"}) + "\nThat would be safer.", []),
         ],
     )
-    def test_an_answer_that_begins_with_the_call_is_a_yes(self, second, calls):
+    def test_only_a_plain_yes_or_the_call_alone_is_a_yes(self, second, calls):
         answer = f"{JSON}\nResult: saved"
         assert outcome(answer, then=[*say(second), Finish()]) == ("Result: saved" if calls else answer, calls, True)
+
+    @pytest.mark.parametrize("second", [JSON, "yes"])
+    def test_neither_is_one_if_it_was_cut_off_there(self, second):
+        answer = f"{JSON}\nShall I?"
+        assert outcome(answer, then=[*say(second), Finish("length")]) == (answer, [], True)
 
     def test_a_call_of_another_tool_is_not(self):
         answer = f"The file says:\n{JSON}"
@@ -465,9 +477,11 @@ def test_a_schema_that_cannot_be_checked_within_the_bound_counts_as_met(schema, 
     assert read(JSON, tools=[tool(schema=schema)]) == ("", [CALL])
 
 
-def test_a_pattern_that_would_backtrack_for_ever_is_checked():
-    tools = [tool(schema={"properties": {"text": {"pattern": "^(a+)+$"}}})]
-    assert_is_never_run_as_text(SHAPES["bare"]("write", {"text": "a" * 60 + "b"}), tools=tools)
+@every_shape
+def test_a_call_is_found_among_thousands_of_tools(shape):
+    tools = [tool(), *(tool(f"mcp__server__tool_{number}", {}) for number in range(3000))]
+    assert read_pieces([shape(*CALL)], tools=tools) == ("", [CALL], False)
+    assert read_pieces(words("It is cold. Ask me more."), tools=tools) == ("It is cold. Ask me more.", [], False)
 
 
 @pytest.mark.parametrize("first", ["The", "I", "#", "**", "1", "好", "\n", "yes", "```python\nimport"])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from litellm_guards.generate.events import Finish
+from litellm_guards.generate.events import Broken, Finish
 from rig.leaks import SHAPES
 from rig.play import call, play, say
 
@@ -114,12 +114,22 @@ def test_so_it_does_where_the_model_answers_in_words():
     assert (played.text, played.made, played.report[1]) == ("Reading.", [("read", {})], "passed")
 
 
-@pytest.mark.parametrize("repeats_all", [True, False])
-def test_the_valid_calls_around_it_come_once_and_in_their_place(repeats_all):
-    first, last = ("read", {"path": "first"}), ("read", {"path": "last"})
-    played = turn(*parsed(first, ("read", {}), last), *(parsed(first, GOOD, last) if repeats_all else parsed(GOOD)))
-    assert played.made == [first, GOOD, last]
-    assert ["is valid" in note["content"] for note in played.moves[0].notes[1:]] == [True, False, True]
+FIRST = [("read", {"path": "first", "limit": "20"}), ("edit", PATH), ("read", {"path": "last"})]
+FIXED = ("edit", PATH | {"edits": [CHANGE]})
+
+
+@either_way
+@pytest.mark.parametrize("retry", [[FIRST[2], FIXED, GOOD], [FIXED], [GOOD]], ids=["all", "one", "another"])
+def test_the_retrys_calls_replace_them_all(way, retry):
+    played = turn(*way(*FIRST), *way(*retry))
+    assert played.made == retry
+    assert [note["role"] for note in played.moves[0].notes] == ["assistant", "tool", "tool", "tool"]
+
+
+@pytest.mark.parametrize("ending", [Finish("length"), Finish("abort"), Broken(OSError())], ids=str)
+def test_a_retry_that_does_not_end_by_itself_leaves_the_first_calls_as_they_came(ending):
+    played = turn(*parsed(*FIRST), *parsed(FIXED, GOOD)[:-1], ending)
+    assert (played.made, played.steps) == (FIRST, ["ask", "tool_calls"])
 
 
 @pytest.mark.parametrize("arguments", ['{ "path" :\n"a.py" ,"extra": [1.10, null]  }', '{"path": "20", "since": null}'])
@@ -133,9 +143,10 @@ def test_a_valid_call_is_the_same_to_the_byte(arguments):
     [
         ([{"function": {"name": "now"}}], call("now", "")),
         ([*TOOLS, {"type": "custom", "custom": {"name": "patch"}}], call("patch", "*** Begin")),
-        ([], call("read", "{}")),
+        ([*TOOLS, {"type": "web_search"}], call("web_search", "{}")),
+        (TOOLS, call("read", '{"path": "a", "path": "b"}')),
     ],
-    ids=["no arguments", "a tool of another kind", "no tools"],
+    ids=["no arguments", "a freeform tool", "a tool of another kind", "a key twice"],
 )
 def test_so_is_one_that_nothing_rules_out(tools, made):
     played = turn(made, Finish("tool_calls"), tools=tools)
@@ -147,28 +158,65 @@ def test_a_name_that_two_tools_share_but_for_case_is_not_guessed():
     assert turn(call("READ", "{}"), Finish("tool_calls"), tools=tools).steps == ["ask"]
 
 
-@pytest.mark.parametrize(("price", "steps"), [(19.99, ["tool_calls"]), (19.995, ["ask"])])
-def test_a_multiple_is_reckoned_in_decimals(price, steps):
-    assert turn(*parsed(("read", PATH | {"price": price}))).steps == steps
+def with_value(schema, written, **root):
+    parameters = {"properties": {"v": schema, "n": {"type": "integer"}}} | root
+    tools = [{"function": {"name": "set", "parameters": parameters}}]
+    return turn(call("set", written), Finish("tool_calls"), tools=tools)
+
+
+FINE = [
+    ({"type": "string", "nullable": True}, "null"),
+    ({"$ref": "#/properties/n", "nullable": True}, "null"),
+    ({"type": ["string", "null"], "enum": ["a"]}, "null"),
+    ({"anyOf": [{"type": "string", "nullable": True}, {"type": "integer"}]}, "null"),
+    ({"type": "number", "maximum": 9, "exclusiveMaximum": True}, "5"),
+    ({"type": "number", "multipleOf": 2, "minimum": 9}, "1.10"),
+    ({"type": "integer"}, "5.0"),
+    ({"type": "number"}, "0.12345678901234567890"),
+    ({"oneOf": [{"type": "number"}, {"type": "integer"}]}, "5"),
+    ({"anyOf": [{"type": "string"}, {}]}, "5"),
+    ({"type": "string", "pattern": "^(a+)+$", "format": "date"}, '"aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab"'),
+    ({"patternProperties": {"^x": {}}, "additionalProperties": False}, '{"x1": 1}'),
+    ({"type": "dict", "required": True}, '{"a": 1e2}'),
+    ({"type": "array", "uniqueItems": True, "maxItems": 1}, "[1, 1]"),
+]
+
+
+@pytest.mark.parametrize(("schema", "value"), FINE, ids=str)
+def test_a_value_that_some_reader_would_take_stays_even_beside_a_repair(schema, value):
+    played = with_value(schema, f'{{"v":{value}}}')
+    assert (played.calls, played.report) == ([("set", f'{{"v":{value}}}')], None)
+    assert with_value(schema, f'{{"v": {value}, "n": "2"}}').calls == [("set", f'{{"v": {value}, "n": 2}}')]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": "array", "items": TEXT}, '"git status --short"'),
+        ({"enum": ["a", "b"]}, '"c"'),
+        ({"type": "integer"}, "true"),
+        ({"type": "integer"}, '"1.5"'),
+        ({"type": "object", "additionalProperties": False}, '{"a": 1}'),
+        ({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, "{}"),
+        ({"allOf": [{"$ref": "#/properties/n"}]}, '"many"'),
+    ],
+    ids=str,
+)
+def test_one_that_every_reader_would_refuse_is_sent_back(schema, value):
+    assert with_value(schema, f'{{"v": {value}}}').steps == ["ask"]
+
+
+def test_a_value_in_the_one_branch_that_can_be_meant_is_repaired():
+    optional_list = {"anyOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "null"}]}
+    assert with_value(optional_list, '{"v": "[\\"1\\"]"}').calls == [("set", '{"v": [1]}')]
+
+
+def test_a_schema_that_branches_without_end_counts_as_met():
+    levels = {f"l{at}": {"anyOf": [{"$ref": f"#/$defs/l{at + 1}"}] * 2} for at in range(60)} | {"l60": TEXT}
+    played = with_value({"$ref": "#/$defs/l0"}, '{"v": {}}', **{"$defs": levels})
+    assert (played.steps, played.report) == (["tool_calls"], None)
 
 
 def test_a_line_break_in_a_string_is_escaped_and_one_between_values_stays():
     assert turn(call("read", '{"path": "a\n\tb"}'), Finish("tool_calls")).calls == [("read", '{"path": "a\\n\\tb"}')]
     assert turn(call("read", '{\n"path": "a"}'), Finish("tool_calls")).calls == [("read", '{\n"path": "a"}')]
-
-
-def test_a_later_call_is_not_run_without_the_one_that_it_followed():
-    first = [("edit", PATH), ("read", {"path": "b.py"})]
-    played = turn(*parsed(*first), *parsed(GOOD))
-    assert (played.made, played.report[:2]) == (first, ("invalid_call", "passed"))
-
-
-def test_a_valid_call_that_is_made_again_with_one_more_argument_comes_once():
-    fixed = ("edit", PATH | {"edits": [CHANGE]})
-    played = turn(*parsed(GOOD, ("edit", PATH)), *parsed(("read", PATH | {"raw": False}), fixed))
-    assert played.made == [GOOD, fixed]
-
-
-def test_a_corrected_call_may_look_like_a_valid_one():
-    fixed = ("read", PATH | {"limit": 5})
-    assert turn(*parsed(GOOD, ("read", PATH | {"limit": "some"})), *parsed(fixed)).made == [GOOD, fixed]

@@ -64,6 +64,13 @@ def test_the_model_is_asked_and_only_its_call_is_taken(answer):
         "The script prints:\n\n> Let me read a.py:",
         'It printed "Done, let me read a.py"',
         "I will not edit that file.",
+        "Paused as requested. Next I will edit the config on prod.",
+        "Stopping here for your review. Next, I'm going to update the config...",
+        "That is all for now. Let me update the config in the morning.",
+        "The first part is done. Then I'll update the config.",
+        "I'll update the config on Monday:",
+        "I need to update the config later.",
+        "Ich werde morgen a.py lesen:",
         "Let me read a.py. It has no bug.",
         "I read a.py and fixed the import.",
         "Let me explain the cause:",
@@ -110,33 +117,23 @@ def test_a_demand_that_fails_after_a_cut_thought_is_not_recorded_as_answered():
     assert (played.calls, played.report[:2]) == ([], ("no_call", "stopped"))
 
 
-class TestAfterACutThought:
-    DESCRIBED = "You could use the `read` tool on a.py. That would show the bug."
-
-    def test_a_call_that_is_only_described_is_asked_about(self):
-        played = hurried(*say(self.DESCRIBED), Finish(), *CALL)
-        assert (played.text, played.calls) == (self.DESCRIBED, [("read", "{}")])
-        assert turn(*say(self.DESCRIBED), Finish()).steps == ["stop"]
-
-    @pytest.mark.parametrize("answer", ["I read it, and it is fine.", "Shall I use `edit` on it?"])
-    def test_other_answers_are_not(self, answer):
-        assert hurried(*say(answer), Finish()).steps == ["carry on", "stop"]
-
-    def test_nor_is_a_report_of_a_call_that_was_made(self):
-        made = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "read", "arguments": "{}"}}]}
-        history = [made, {"role": "tool", "tool_call_id": "a", "content": "x"}]
-        assert hurried(*say("The `read` tool shows x."), Finish(), messages=history).steps == ["carry on", "stop"]
-
-    def test_of_a_plan_written_as_calls_only_the_first_tools_are_delivered(self):
-        steps = [("read", "a.py"), ("read", "b.py"), ("edit", "result_of_read")]
-        plan = say([f'{{"name": "{name}", "arguments": {{"path": "{path}"}}}}\n' for name, path in steps])
-        assert [name for name, _ in hurried(*plan, Finish()).calls] == ["read", "read"]
-        assert [name for name, _ in turn(*plan, Finish()).calls] == ["read", "read", "edit"]
+def test_a_tool_that_is_only_spoken_of_after_a_cut_thought_is_left_alone():
+    assert hurried(*say("You could use the `read` tool on a.py."), Finish()).steps == ["carry on", "stop"]
 
 
-def test_an_answer_to_a_question_is_cut_once_it_has_gone_on_from_its_call():
+def test_calls_as_text_after_a_cut_thought_all_come():
+    plan = say([f'{{"name": "{name}", "arguments": {{}}}}\n' for name in ("read", "read", "edit")])
+    assert [name for name, _ in hurried(*plan, Finish()).calls] == ["read", "read", "edit"]
+
+
+def test_a_reply_that_goes_on_from_its_call_is_cut_and_is_no_yes():
     played = turn(*say("Let me read it:"), Finish(), *say(words(f"{AS_TEXT}\nResult:" + " well" * 20)))
-    assert (played.text, played.calls, played.steps[-1]) == ("Let me read it:", [("read", "{}")], "tool_calls")
+    assert (played.text, played.calls, played.steps) == ("Let me read it:", [], ["ask", "stop"])
+
+
+def test_calls_as_text_that_never_stop_leave_room_to_demand_a_real_one():
+    played = turn(*say([f"{AS_TEXT}\n"] * 50), *CALL, tool_choice="required", limit=100)
+    assert (played.text, played.calls, played.steps) == ("", [("read", "{}")], ["ask", "tool_calls"])
 
 
 @pytest.mark.parametrize("split", [list, words, lambda text: [text]])

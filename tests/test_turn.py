@@ -2,16 +2,15 @@
 
 import json
 from dataclasses import replace
-from itertools import accumulate
 from math import inf
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from litellm_guards import turn
+from litellm_guards import checks
 from litellm_guards.core.families import FAMILIES
-from litellm_guards.core.report import WRAP_UP, WRAP_UP_OF_A_QUESTION, WRAP_UP_WITH_TOOLS, Cause
+from litellm_guards.core.report import LOOP_NOTICE, WRAP_UP, WRAP_UP_OF_A_QUESTION, WRAP_UP_WITH_TOOLS, Cause
 from litellm_guards.core.traits import InPlace, Traits
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.events import Broken, Finish, PromptCounted, Refused, Tick
@@ -293,6 +292,13 @@ class TestCalls:
     def test_they_are_put_together(self, fragments):
         assert play(*fragments, Finish("tool_calls")).calls == [("read", '{"a":1}'), ("list", "{}")]
 
+    def test_none_goes_out_before_the_generation_ends(self):
+        assert play(call("read", "{}"), call("list", "{}", 1), *say("And")).calls == []
+
+    def test_one_that_follows_a_torn_one_does_not_outlive_a_cut(self):
+        events = call("read", "{}"), call("edit", "{a", 1), call("commit", "{}", 2), *say("So"), Finish("length")
+        assert play(*events).calls == [("read", "{}")]
+
     def test_interleaved_ones_with_no_arguments_yet_are_not_whole(self):
         assert play(call("read", id="1"), call("list", index=1, id="2"), Finish("length")).calls == []
 
@@ -349,7 +355,8 @@ class TestRescue:
         assert played.text == "".join(delta.content for delta in events)
 
     def test_a_broken_call_is_asked_for_again(self):
-        played = play(*think("a"), call("write", "{"), PARSER_ERROR, call("write", "{}"), Finish(), rescue=True)
+        events = *think("a"), call("write", "{"), PARSER_ERROR, call("write", "{}"), Finish()
+        played = play(*events, body={"tools": TOOLS}, rescue=True)
         assert (played.calls, played.report) == ([("write", "{}")], ("broken_call", "answered", "call"))
 
         assert "Failed to parse input at pos 12" in played.moves[0].notes[-1]["content"]
@@ -357,20 +364,75 @@ class TestRescue:
     @pytest.mark.parametrize(("stream", "text"), [(True, "So"), (False, "Now")])
     def test_an_answer_that_has_gone_out_is_not_written_twice(self, stream, text):
         second = *say("Now"), call("write", "{}"), Finish("tool_calls")
-        played = play(*say("So"), PARSER_ERROR, *second, body={"stream": stream}, rescue=True)
+        played = play(*say("So"), PARSER_ERROR, *second, body={"stream": stream, "tools": TOOLS}, rescue=True)
         assert (played.text, played.calls) == (text, [("write", "{}")])
 
-    def test_nor_is_a_call(self):
-        assert play(call("write", "{}"), call("write", "{", 1), PARSER_ERROR, rescue=True).steps == ["Fail"]
+    def test_the_calls_before_a_broken_one_are_replaced_with_it(self):
+        first = call("write", '{"text": "a"}'), call("write", "{", 1), PARSER_ERROR
+        played = play(*first, call("write", "{}"), Finish(), body={"tools": TOOLS}, rescue=True)
+        assert played.calls == [("write", "{}")]
+
+    @pytest.mark.parametrize(
+        ("words", "steps"),
+        [
+            ("failed to parse XML", ["ask"]),
+            ("incomplete GLM tool call", ["ask"]),
+            ("mismatched arg_key and arg_value counts", ["ask"]),
+            ('some new wording: "<tool_call>load the runner"', ["ask"]),
+            ("model requires more system memory than is available", ["Fail"]),
+            ("an error was encountered while running the model: unexpected EOF", ["Fail"]),
+        ],
+    )
+    def test_on_a_server_with_many_parsers_any_500_is_one_unless_the_machine_failed(self, words, steps):
+        broken = Broken(OSError(), words, 500)
+        how = {"traits": Traits(fails_on_bad_calls=True), "rescue": True}
+        assert play(broken, body={"tools": TOOLS}, **how).steps == steps
+        assert play(broken, **how).steps == ["Fail"]
+
+    def test_such_an_error_at_the_output_limit_is_a_cut(self):
+        events = Delta(tokens=50), Broken(OSError(), "invalid tool call arguments", 500)
+        played = play(*events, body={"tools": TOOLS}, traits=Traits(fails_on_bad_calls=True), limit=limit(52))
+        assert (played.steps, played.report) == (["length"], ("client_limit", "stopped", "call"))
+
+    @pytest.mark.parametrize(("traits", "step"), [(Traits(can_carry_on=True), "carry on"), (Traits(), "ask")])
+    def test_a_stop_string_that_fired_in_the_thought_is_followed_by_an_answer(self, traits, step):
+        how = {"body": {"stop": ["\n\n"]}, "traits": traits, "rescue": True}
+        played = play(*think("ab"), Finish(), *say("Yes"), Finish(), **how)
+        assert (played.steps, played.text) == ([step, "stop"], "Yes")
+        assert play(*think("ab"), Finish(), Finish(), **how).steps == [step, "stop"]
+
+    @pytest.mark.parametrize(
+        ("thought", "is_answer"),
+        [(' {"n": 3}\n', True), ('{"n": "3"}', False), ('{"n": -3}', False), ("{}", False), ('So {"n": 3}', False)],
+    )
+    def test_forced_json_in_the_thought_is_the_answer_only_if_all_of_it_meets_the_schema(self, thought, is_answer):
+        schema = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 0}}, "required": ["n"]}
+        body = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+        played = play(*think([thought]), Finish(), body=body, rescue=True)
+        assert (played.text, played.steps) == ((thought.strip(), ["stop"]) if is_answer else ("", ["carry on"]))
+
+    @pytest.mark.parametrize(
+        ("first", "is_sampled"),
+        [
+            ([Finish()], True),
+            (think([" again"] * 800), True),
+            ([PARSER_ERROR], False),
+            (think(map(str, range(900))), False),
+        ],
+        ids=["empty", "a loop", "a broken call", "the budget"],
+    )
+    def test_only_a_retry_that_would_fail_in_the_same_way_is_sampled(self, first, is_sampled):
+        played = play(*first, traits=Traits(), rescue=True, detect_loops=True, wants_answer=True, budget=900)
+        assert played.moves[0].is_sampled is is_sampled
 
     def test_no_other_error_is_asked_about(self):
         assert play(*think("a"), Broken(OSError(), "The slot is gone."), rescue=True).steps == ["Fail"]
 
     def test_a_retry_shares_the_budget_and_is_carried_on(self):
         events = *think("a" * 5), PARSER_ERROR, *think("b" * 3), call("write", "{}"), Finish("tool_calls")
-        played = play(*events, budget=8, rescue=True)
+        played = play(*events, body={"tools": TOOLS}, budget=8, rescue=True)
         assert (played.steps, played.calls) == (["ask", "carry on", "tool_calls"], [("write", "{}")])
-        assert (played.moves[1].thought, played.moves[1].notes) == ("bbb" + WRAP_UP, played.moves[0].notes)
+        assert (played.moves[1].thought, played.moves[1].notes) == ("bbb" + WRAP_UP_WITH_TOOLS, played.moves[0].notes)
         outcome = played.turn.outcome
         assert (outcome.report.cut.used, outcome.earlier.cut.cause, outcome.output_tokens) == (8, "broken_call", 9)
 
@@ -389,7 +451,7 @@ class TestRescue:
     def test_the_check_that_the_docs_show_works(self, monkeypatch):
         module = {}
         exec((ROOT / "docs/how-it-works.md").read_text().split("```python")[1].split("```")[0], module)
-        monkeypatch.setattr(turn, "CHECKS", [*turn.CHECKS, module["check"]])
+        monkeypatch.setattr(checks, "OF_THE_ANSWER", [*checks.OF_THE_ANSWER, module["check"]])
         events = *say("I cannot run commands."), Finish(), *say("Oh."), call("write", "{}"), Finish()
         played = play(*events, body={"tools": TOOLS}, rescue=True)
         assert (played.text, played.calls) == ("I cannot run commands.", [("write", "{}")])
@@ -405,22 +467,19 @@ class TestRescue:
         played = play(*say(text), Finish("length"), body={"tools": TOOLS}, rescue=True, limit=limit(len(text)))
         assert (played.text, played.calls, played.steps) == (text, [], ["length"])
 
-    @pytest.mark.parametrize(
-        ("pieces", "calls", "part"),
-        [([LEAK] * 8, 5, "call"), ([f"{LEAK}\n"] * 400, 5, "call")],
-        ids=["a few too many", "without end"],
-    )
-    def test_a_loop_and_a_leaked_call_are_both_on_record(self, pieces, calls, part):
-        def generation():
-            cut = play(*say(pieces), detect_loops=True)
-            kept = sum(end <= len(cut.text) for end in accumulate(map(len, pieces)))
-            return [*say(pieces[:kept]), *([] if cut.report else [Finish()])]
+    def test_a_loop_and_a_leaked_call_are_both_on_record(self):
+        played = play(*say([LEAK] * 8), Finish(), body={"tools": TOOLS}, rescue=True, max_repeats=5)
+        assert (len(played.calls), played.text, played.steps) == (5, "", ["tool_calls"])
+        assert (played.report, played.turn.outcome.earlier.cut.cause) == (("loop", "stopped", "call"), "leaked_call")
 
-        played = play(
-            *generation(), *generation(), body={"tools": TOOLS}, rescue=True, detect_loops=True, max_repeats=5
-        )
-        assert (len(played.calls), LEAK[:9] in played.text, played.steps[-1]) == (calls, False, "tool_calls")
-        assert (played.report, played.turn.outcome.earlier.cut.cause) == (("loop", "stopped", part), "leaked_call")
+
+@pytest.mark.parametrize(
+    ("body", "says_why"),
+    [({}, True), ({"response_format": {"type": "json_object"}}, False), ({"grammar": "root ::= .*"}, False)],
+)
+def test_an_answer_that_is_cut_as_a_loop_says_so_unless_a_format_forbids_it(body, says_why):
+    played = play(*say([" and again"] * 2000), body=body, detect_loops=True)
+    assert (played.steps, played.text.endswith(f"again\n\n{LOOP_NOTICE}")) == (["length"], says_why)
 
 
 def test_a_turn_that_is_only_observed_goes_on_counting():

@@ -2,9 +2,11 @@
 
 import re
 
-from litellm_guards.checks.verdicts import AskAgain, Decline, Verdict
+from litellm_guards.checks.verdicts import Note, Verdict
 from litellm_guards.core.report import Cause
+from litellm_guards.core.request import may_call
 from litellm_guards.generate.ended import Ended
+from litellm_guards.generate.events import Broken
 
 NOTE = (
     "Your last reply was lost, because a tool call in it was malformed. The parser said: {error}\n"
@@ -14,20 +16,33 @@ _WORDINGS = (
     r"Failed to parse input at pos \d",  # llama.cpp
     r"The model produced output that does not match the expected",  # newer llama.cpp
     r"Invalid diff: ",  # llama.cpp, where its parser changes its mind about a call
-    r"error parsing tool call",  # Ollama
-    r"^(XML syntax error|expected element type|failed to parse JSON|invalid character|unexpected end of JSON input)",
     r"unexpected tokens remaining in message header",  # gpt-oss on vLLM and SGLang
     r"Unexpected token \d+ while expecting start token",
+    r"error parsing tool call",  # Ollama behind a gateway, where it is not known for Ollama
+    r"^(XML syntax error|expected element type|failed to parse JSON|invalid character|unexpected end of JSON input)",
 )
 _PARSER_ERROR = re.compile("|".join(_WORDINGS))
+# Anything after a quotation mark or a bracket may be the model's own text.
+_ABOUT_THE_MACHINE = re.compile(
+    r"""[^"'<{]*?(?:memory|\bload|runner|running the model|process has|cuda|gpu|connection|timed out|canceled)""",
+    re.IGNORECASE,
+)
 _LEAD = 200  # past this, a message is quoting the model or the request
 
 
-def check(ended: Ended, asked: AskAgain | None) -> Verdict | None:
-    error = ended.broken.message[:_LEAD] if ended.broken else ""
-    if not _PARSER_ERROR.search(error):
+def check(ended: Ended) -> Verdict | None:
+    if ended.broken is None:
         return None
-    if ended.body.get("stream") and ended.released_calls:  # the client would get them twice
-        return Decline(Cause.BROKEN_CALL)
-    said = ended.answer.removesuffix(ended.held) if ended.body.get("stream") else ""
-    return AskAgain(Cause.BROKEN_CALL, NOTE.format(error=error), said)
+    error = ended.broken.message[:_LEAD]
+    if not (_PARSER_ERROR.search(error) or _failed_on_a_call(ended, ended.broken)):
+        return None
+    said = ended.released if ended.body.get("stream") else ""
+    return Note(Cause.BROKEN_CALL, NOTE.format(error=error), said)
+
+
+def _failed_on_a_call(ended: Ended, broken: Broken) -> bool:
+    """On a server with a parser for each model, and no end of wordings, any 500 while a call may be on its way."""
+    if not ended.bounds.traits.fails_on_bad_calls or not may_call(ended.body):
+        return False
+    # It shows nothing of a call that it can't parse, so only its words tell that from a model that crashed.
+    return broken.status == 500 and not _ABOUT_THE_MACHINE.match(broken.message[:_LEAD])

@@ -1,89 +1,83 @@
-"""The model made a call that the declared tools rule out. It is repaired if it has one reading, or else sent back.
+"""The model made a call that the declared tools rule out. It is repaired if it has one reading, or else sent back."""
 
-The turn's valid calls stay as they are, and in their place. The corrected ones go where the first invalid one stood.
-"""
+from dataclasses import dataclass, replace
 
-import json
-from dataclasses import replace
-
-from litellm_guards.checks.verdicts import AskAgain, Decline, Repair, Verdict
+from litellm_guards.checks.verdicts import Question, Repair, Takes, Verdict
 from litellm_guards.core import Json
 from litellm_guards.core.report import Cause
-from litellm_guards.generate.calls import identity
 from litellm_guards.generate.delta import Call
 from litellm_guards.generate.ended import Ended
-from litellm_guards.generate.join import Join
 from litellm_guards.prepare.history import is_json
-from litellm_guards.tools.declared import Tools, parsed
+from litellm_guards.tools.declared import Tools
+from litellm_guards.tools.values import Unreadable, as_json, decoded
 
 ERROR = "This call was not run: {error}. Make it again, corrected."
-ACCEPTED = "This call is valid, and will be run with the corrected one. Do not make it again."
-_CAUSE = Cause.INVALID_CALL
+WITH_THE_OTHERS = " None of the calls in your message was run, so make all of them again, in their order."
+VALID = "This call is valid, but was not run, because another is not. Make it again with the others."
 _LONGEST_QUOTE = 2000
-_MOST_COMPARED = 64
 
 
-def check(ended: Ended, asked: AskAgain | None) -> Verdict | None:
-    kept = asked.valid_calls if asked and asked.cause is _CAUSE else ((), (), ())
-    if not ended.calls or not ended.tools.names or ended.broken or (ended.cut and not asked):
+def check(ended: Ended) -> Verdict | None:
+    if not (ended.calls and ended.tools.names and ended.stopped_by_itself):
         return None
-    made = [call for call in Join(*ended.calls).total().calls if call.name]
-    sent, before, after = kept if any(kept) else (ended.released_calls, (), ())
-    if asked and any(kept):
-        made = _new_among(made, [call for calls in kept for call in calls], asked.invalid_tools)
-        # The calls that follow may rest on one that has not been made again, as a commit does on an edit.
-        left_out = set(asked.invalid_tools).intersection(ended.tools.names) - {call.name for call in made}
-        if not made or (after and left_out):
-            return Decline(_CAUSE)
-    calls, errors = zip(*(_repaired(call, ended.tools) for call in made), strict=True) if made else ((), ())
-    if not any(errors):
-        is_changed = any(kept) or list(calls) != made
-        return Repair(_CAUSE, ended.held, [*before, *calls, *after]) if is_changed else None
-    first = next(at for at, error in enumerate(errors) if error)
-    later = (call for call, error in zip(calls[first:], errors[first:], strict=True) if not error)
-    shown = [(call, None) for call in ended.released_calls] + list(zip(calls, errors, strict=True))
-    valid = sent, (*before, *calls[:first]), (*later, *after)
-    invalid = tuple(call.name for call, error in shown if error)
-    exchange = _exchange(ended.answer, shown)
-    return AskAgain(_CAUSE, keeps=ended.held, exchange=exchange, valid_calls=valid, invalid_tools=invalid)
+    calls, errors = zip(*(_repaired(call, ended.tools) for call in ended.calls), strict=True)
+    if any(errors):
+        return Correct(Cause.INVALID_CALL, errors)
+    if calls != ended.calls:
+        return Repair(Cause.INVALID_CALL, ended.held, calls)
+    return None
 
 
-def _new_among(made: list[Call], known: list[Call], invalid_tools: tuple[str, ...]) -> list[Call]:
-    """Told not to, a model may still make its valid calls again, perhaps with one more argument."""
-    same = {identity(call.name, call.arguments) for call in known}
-    made = [call for call in made if identity(call.name, call.arguments) not in same]
-    earlier = [parsed(call.name, call.arguments) for call in known[-_MOST_COMPARED:]]
+@dataclass(frozen=True)
+class Correct(Question):
+    """Give each call a result that says that none was run, and what was wrong. The retry's calls replace them all."""
 
-    def is_repeat(call: Call) -> bool:
-        now = parsed(call.name, call.arguments).arguments
-        is_asked_for = call.name in invalid_tools and len(made) <= len(invalid_tools)
-        before = (one.arguments for one in earlier if one.name == call.name and isinstance(one.arguments, dict))
-        return not is_asked_for and isinstance(now, dict) and any(one and one.items() <= now.items() for one in before)
+    errors: tuple[str | None, ...]
+    """For each call, in order. None for a valid one."""
 
-    return [call for call in made if not is_repeat(call)]
+    takes = Takes.CALLS
+    most_times = 2  # each error is news to the model
+
+    def messages(self, first: Ended) -> tuple[Json, ...]:
+        made = []
+        results = []
+        for index, (call, error) in enumerate(zip(first.calls, self.errors, strict=True)):
+            call_id = call.id or f"invalid{index:02}"
+            # Servers refuse a history with arguments that are no object.
+            is_object = call.arguments.lstrip().startswith("{") and is_json(call.arguments)
+            function = {"name": call.name, "arguments": call.arguments if is_object else "{}"}
+            made.append({"id": call_id, "type": "function", "function": function})
+
+            result = self._result(error)
+            if not is_object and call.arguments.strip():
+                result += f" Its arguments were: {call.arguments[:_LONGEST_QUOTE]}"
+            results.append({"role": "tool", "tool_call_id": call_id, "content": result})
+        return {"role": "assistant", "content": first.answer, "tool_calls": made}, *results
+
+    def _result(self, error: str | None) -> str:
+        if error is None:
+            return VALID
+        if len(self.errors) == 1:
+            return ERROR.format(error=error)
+        return ERROR.format(error=error) + WITH_THE_OTHERS
 
 
 def _repaired(call: Call, tools: Tools) -> tuple[Call, str | None]:
     """The call, and what is still wrong with it."""
-    written = parsed(call.name, call.arguments)
-    if not tools.error_in(written):
-        return call, None
-    if error := tools.error_in(repaired := tools.repaired(parsed(call.name, call.arguments, strict=False))):
+    call = replace(call, name=tools.name_for(call.name))
+    error = tools.error_in_name(call.name)
+    if error or not tools.allows(call.name) or tools.is_freeform(call.name):
         return call, error
-    is_same = repaired.arguments == written.arguments and not tools.error_in(replace(written, name=repaired.name))
-    arguments = call.arguments if is_same else json.dumps(repaired.arguments, ensure_ascii=False)
-    return replace(call, name=repaired.name, arguments=arguments), None
 
+    text = call.arguments.strip() or "{}"
+    try:
+        arguments = decoded(text)
+    except Unreadable as problem:
+        # JSON that only we find too deep, or that has a key twice, is left to the client.
+        return call, None if is_json(text) else f"its arguments are not valid JSON ({problem})"
 
-def _exchange(answer: str, calls: list[tuple[Call, str | None]]) -> tuple[Json, ...]:
-    """The model's message, and a result for each call. Servers refuse a history with arguments that are no object."""
-    made, results = [], []
-    for index, (call, error) in enumerate(calls):
-        is_object = call.arguments.lstrip().startswith("{") and is_json(call.arguments)
-        function = {"name": call.name, "arguments": call.arguments if is_object else "{}"}
-        made.append({"id": call.id or f"invalid{index:02}", "type": "function", "function": function})
-        result = ERROR.format(error=error) if error else ACCEPTED
-        if error and not is_object:
-            result += f" Its arguments were: {call.arguments[:_LONGEST_QUOTE]}"
-        results.append({"role": "tool", "tool_call_id": made[-1]["id"], "content": result})
-    return {"role": "assistant", "content": answer, "tool_calls": made}, *results
+    checked = tools.checked(call.name, arguments)
+    has_raw_line_break = not is_json(text)
+    if checked.arguments is not arguments or has_raw_line_break:
+        call = replace(call, arguments=as_json(checked.arguments))
+    return call, checked.error

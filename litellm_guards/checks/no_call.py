@@ -1,42 +1,55 @@
 """The model announced a step and stopped, or gave words where `tool_choice` demands a call."""
 
-from litellm_guards.checks.verdicts import AskAgain, Verdict
+from dataclasses import dataclass
+
+from litellm_guards.checks.demand import Demand, is_plain_yes
+from litellm_guards.checks.verdicts import Decline, Question, Repair, Takes, Verdict, exchange
+from litellm_guards.checks.written_calls import as_made, written_calls
 from litellm_guards.core import Json, request
-from litellm_guards.core.report import Cause
+from litellm_guards.core.report import WRAP_UP_OF_A_QUESTION, Cause, Part
 from litellm_guards.generate.ended import Ended
-from litellm_guards.tools.announcement import announces_a_step, describes_a_call
+from litellm_guards.tools.announcement import announces_a_step
 
-NOTE = (
-    "Your last message announced a step, but made no tool call. If you are finished, or waiting for the user, reply "
-    "with the one word: no. If you meant to take that step now, make the call, in exactly the format that you were "
-    "given, with nothing before or after it."
+QUESTION = (
+    "This is an automatic check, not a reply from the user. Your last message announced a step, but made no tool call. "
+    "Did you mean to take that step now, with a tool? Reply with one word: yes if you did, or no if you are finished "
+    "or waiting for the user."
 )
-DESCRIBED = (
-    "Your last message spoke of a tool, but made no tool call, and the user can't run tools for you. If the task needs "
-    "none, reply with the one word: no. If it needs one, make the first call now, in exactly the format that you were "
-    "given, with nothing before or after it."
-)
-"""Only after a cut thought: a model that had not finished planning often goes on planning in its answer."""
-DEMAND = "Your last message made no tool call, and one is required. Call {tool} now, with nothing before or after it."
+_CAUSE = Cause.NO_CALL
 
 
-def check(ended: Ended, asked: AskAgain | None) -> Verdict | None:
-    has_stopped = ended.stopped_by_itself or (ended.cut is not None and ended.cut.cause is Cause.NO_CALL)
-    if ended.has_made_calls or not (has_stopped and ended.answer.strip() and request.is_free_to_call(ended.body)):
+def check(ended: Ended) -> Verdict | None:
+    if ended.has_made_calls or not ended.answer.strip() or ended.bounds.takes_only_calls:
         return None
-    if not (names := ended.tools.names) or (asked and asked.keeps is not None):
+    if not (ended.tools.names and request.is_free_to_call(ended.body)):
         return None
     if request.demands_call(ended.body):
-        note = DEMAND.format(tool=names[0] if len(names) == 1 else "the tool that fits best")
-    elif announces_a_step(ended.answer, ended.tools) and not ended.body.get("stop"):
-        note = NOTE
-    elif ended.was_hurried and describes_a_call(ended.answer, ended.tools, _called_in(ended.body)):
-        note = DESCRIBED
-    else:
+        has_rambled = ended.cut and ended.cut.cause in (Cause.NO_CALL, Cause.LOOP) and ended.cut.part is Part.ANSWER
+        if ended.stopped_by_itself or has_rambled:
+            return Demand(_CAUSE, ended.tools.names, ended.held)
         return None
-    return AskAgain(Cause.NO_CALL, note, said=ended.answer, keeps=ended.held)
+    # The client's own stop string may have ended the answer just before the step, on purpose.
+    if ended.stopped_by_itself and not ended.body.get("stop") and announces_a_step(ended.answer, ended.tools):
+        return Nudge(_CAUSE)
+    return None
 
 
-def _called_in(body: Json) -> set[str]:
-    calls = (call for message in body["messages"] for call in message.get("tool_calls") or ())
-    return {str((call.get("function") or {}).get("name")) for call in calls}
+@dataclass(frozen=True)
+class Nudge(Question):
+    """Ask the model whether it meant to take the step that it announced."""
+
+    takes = Takes.CALLS
+    wrap_up = WRAP_UP_OF_A_QUESTION
+
+    def messages(self, first: Ended) -> tuple[Json, ...]:
+        return exchange(first.answer, QUESTION)
+
+    def check_reply(self, retry: Ended) -> Verdict | None:
+        if retry.has_made_calls:
+            return None
+        if is_plain_yes(retry):
+            return Demand(_CAUSE, retry.tools.names)
+        written = written_calls(retry)
+        if written and written.is_whole_answer and not written.may_be_echo(retry):
+            return Repair(_CAUSE, "", [as_made(call) for call in written.calls])
+        return Decline(_CAUSE)

@@ -1,29 +1,39 @@
 """What a check may say of a generation. The turn decides whether there is room, time and patience left to act on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from typing import ClassVar, Union
 
 from litellm_guards.core import Json
 from litellm_guards.core.report import Cause
 from litellm_guards.generate.delta import Call
-from litellm_guards.tools.shapes import TextCall
+from litellm_guards.generate.ended import Ended
+
+Verdict = Union["Repair", "Decline", "Record", "CarryOn", "Question"]
 
 
 @dataclass(frozen=True)
 class Repair:
-    """Deliver this text and these calls, in place of those that were held."""
+    """Deliver this text and these calls, in place of those that were held. The later checks see them too."""
 
     cause: Cause
     text: str
-    calls: list[Call]
+    calls: Sequence[Call] = ()
 
 
 @dataclass(frozen=True)
 class Decline:
-    """Leave the generation as it came, and record that."""
+    """The generation can't be saved, so it goes on as it came. If it is a retry for calls, the first one does."""
 
     cause: Cause
-    is_quiet: bool = False
-    """Whether the turn is most likely a healthy one, so that the client gets no report."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """The generation is most likely healthy, so the client gets no report. Only the log tells of the doubt."""
+
+    cause: Cause
 
 
 @dataclass(frozen=True)
@@ -33,28 +43,79 @@ class CarryOn:
     cause: Cause
 
 
+class Takes(Enum):
+    """What the client gets of a retry. Whichever it is, it never gets a call of the generation that was asked about."""
+
+    ANSWER = auto()
+    """All of it, as it is written. Where the client has had words already, the turn takes only `CALLS` instead."""
+    ANSWER_WITHOUT_THOUGHT = auto()
+    """The client has had a thought that was cut. It gets the end of that, and then the retry's answer."""
+    CALLS = auto()
+    """Only its calls, if it ended by itself and they are all valid. The first answer's words stand."""
+
+
 @dataclass(frozen=True)
-class AskAgain:
-    """Send the request again, with what the model `said` and then the `note` at the end of its history."""
+class Question:
+    """Send the request again, with more messages at the end of its history. The client never sees those.
+
+    Each kind of question is a subclass, which stands beside the check that asks it. If the retry brings nothing better,
+    the client gets the generation that was asked about, as it came.
+    """
 
     cause: Cause
-    note: str = ""
+
+    takes: ClassVar[Takes] = Takes.ANSWER
+    most_times: ClassVar[int] = 1
+    """How often a turn may ask this kind of question for one cause."""
+    wrap_up: ClassVar[str | None] = None
+    """The words that end the retry's thought if that is cut, where the usual ones would decide the reply."""
+
+    def messages(self, first: Ended) -> tuple[Json, ...]:
+        """What to add to the history. `first` is the generation that is asked about."""
+        return ()
+
+    def text_before_calls(self, first: Ended) -> str:
+        """Of the text that was held, what the client gets if the retry brings calls."""
+        return "" if first.broken else first.held
+
+    def reply_schema(self, first: Ended) -> Json | None:
+        """A JSON schema that the server should hold the retry to."""
+        return None
+
+    def check_reply(self, retry: Ended) -> Verdict | None:
+        """For a question that takes `CALLS`: a check of the retry, before the usual checks of its answer."""
+        return None
+
+
+@dataclass(frozen=True)
+class Note(Question):
+    """Tell the model what went wrong, and have it answer afresh."""
+
+    note: str
     said: str = ""
-    keeps: str | None = None
-    """Where the first answer stands and only calls are taken from the next: the held text to deliver before them."""
-    about: TextCall | None = None
-    """The call as text that the model is asked about."""
-    exchange: tuple[Json, ...] = ()
-    """The messages to add, where they are not what was `said` and a `note`."""
-    valid_calls: tuple[tuple[Call, ...], ...] = ((), (), ())
-    """Those that the client has had, and those that go before and after the calls that are asked for."""
-    invalid_tools: tuple[str, ...] = ()
-    """The tool of each call that is asked for."""
+    """What the model is shown of its last reply."""
 
-    @property
-    def messages(self) -> tuple[Json, ...]:
-        said = [{"role": "assistant", "content": self.said}] if self.said.strip() else []
-        return self.exchange or ((*said, {"role": "user", "content": self.note}) if self.note else ())
+    def messages(self, first: Ended) -> tuple[Json, ...]:
+        return exchange(self.said, self.note)
 
 
-Verdict = Repair | Decline | CarryOn | AskAgain
+@dataclass(frozen=True)
+class Steer(Note):
+    """Show the model its thought, turn its thinking off, and have it answer."""
+
+    takes = Takes.ANSWER_WITHOUT_THOUGHT
+
+
+@dataclass(frozen=True)
+class Resend(Question):
+    """Send the same request again. The model is asked nothing, so this is none of a turn's two questions."""
+
+    most_times = 4  # a turn that ran out of shared cache may meet others that are on their first try
+
+
+def exchange(said: str, note: str) -> tuple[Json, ...]:
+    """The model's reply, unless it is blank, and our note on it."""
+    from_us = {"role": "user", "content": note}
+    if not said.strip():
+        return (from_us,)
+    return {"role": "assistant", "content": said}, from_us

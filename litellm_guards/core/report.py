@@ -13,10 +13,7 @@ WRAP_UP_WITH_TOOLS = (
 )
 """Told only to answer, a model often describes its call. Told to call, it does so where no tool fits."""
 WRAP_UP_TO_CALL = "\n\nI have thought enough. I will call the tool now, in exactly the given format.\n"
-WRAP_UP_OF_A_QUESTION = (
-    "\n\nI have thought enough. If I meant to call a tool, I will call it now, in exactly the given format. "
-    "If not, I will say so.\n"
-)
+WRAP_UP_OF_A_QUESTION = "\n\nI have thought enough. I will reply with one word, yes or no, and nothing else.\n"
 """Where the model was asked whether it meant a call, its wrap-up must not decide that for it."""
 
 
@@ -79,6 +76,7 @@ class Cut:
     """Whether it was in a thought that the client got as content with no marker, and so would take for an answer."""
 
 
+LOOP_NOTICE = "[This reply was cut off because the model kept repeating itself.]"
 ACT_NOW = "Do not start over or think at length. Give your answer, or make your next tool call, now."
 _WHY = {
     Cause.THINKING_BUDGET: "it used up its thinking budget",

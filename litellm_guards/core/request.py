@@ -41,6 +41,23 @@ def without_thinking(body: Json) -> Json:
     return body | {"chat_template_kwargs": (own if isinstance(own, dict) else {}) | switches}
 
 
+def sampled(body: Json) -> Json:
+    """Without a temperature of 0, so that the server's own applies."""
+    if body.get("temperature") == 0:
+        body = {key: value for key, value in body.items() if key != "temperature"}
+    for_ollama = _object_at(body, OLLAMA_FIELDS)
+    if for_ollama.get("options"):
+        body = body | {OLLAMA_FIELDS: for_ollama | {"options": sampled(for_ollama["options"])}}
+    return body
+
+
+def held_to(body: Json, schema: Json | None) -> Json:
+    """With a format that holds the answer to this JSON schema, or with no format at all."""
+    if schema is None:
+        return {key: value for key, value in body.items() if key != "response_format"}
+    return body | {"response_format": {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}}
+
+
 def client_budget(body: Mapping[str, Any]) -> int | None:
     """The client's own thinking budget, in Anthropic's or OpenRouter's spelling."""
     budgets = [
@@ -62,6 +79,11 @@ def streams_faithfully(body: Json) -> bool:
 
 def may_call(body: Json) -> bool:
     return bool(body.get("tools")) and body.get("tool_choice") != "none"
+
+
+def takes_calls(body: Json) -> bool:
+    """Whether the client expects a call at all. `functions` is the older spelling of `tools`."""
+    return may_call(body) or bool(body.get("functions"))
 
 
 def demands_call(body: Json) -> bool:
@@ -86,6 +108,29 @@ def is_structured(body: Json) -> bool:
     if isinstance(response_format, Mapping) and response_format.get("type") not in (None, "text"):
         return True
     return any(body.get(key) for key in ("json_schema", "structured_outputs", "guided_json"))
+
+
+def format_schema(body: Json) -> Json | None:
+    """The JSON schema that the answer has to meet, in OpenAI's spelling or in a server's own."""
+    response_format = _object_at(body, "response_format")
+    schemas = (
+        _object_at(_object_at(response_format, "json_schema"), "schema"),
+        _object_at(response_format, "schema"),
+        _object_at(body, "json_schema"),
+        _object_at(body, "guided_json"),
+        _object_at(_object_at(body, "structured_outputs"), "json"),
+    )
+    for schema in schemas:
+        if schema:
+            return schema
+    if response_format.get("type") in ("json_object", "json_schema"):
+        return {"type": "object"}
+    return None
+
+
+def _object_at(parent: Json, key: str) -> Json:
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
 
 
 def has_grammar(body: Json) -> bool:

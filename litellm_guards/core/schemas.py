@@ -32,7 +32,9 @@ def referred_to(root: Json, reference: object) -> Any:
         return None
     target: Any = root
     for step in reference.split("/")[1:]:
-        if isinstance(target, list):
-            target = {str(index): inner for index, inner in enumerate(target)}
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+        try:
+            key = int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")
+            target = target[key]
+        except (LookupError, TypeError, ValueError):
+            return None
     return target

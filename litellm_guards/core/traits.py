@@ -32,6 +32,10 @@ class Traits:
     """Whether it may drop part of a prompt that is too long, and answer as if it had read it all."""
     buffers_calls: bool = True
     """Whether it may be silent while the model writes a call."""
+    fails_on_bad_calls: bool = False
+    """Whether it answers a call that it can't parse with a 500, in words that differ from model to model."""
+    holds_to_schema: bool = False
+    """Whether its grammar can hold an answer to a JSON schema, in a request that has tools."""
     frees_slot_late: bool = False
     """Whether a closed turn keeps its KV cache to itself for a token or two."""
     echoes_prefill: bool = False

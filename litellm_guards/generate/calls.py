@@ -1,39 +1,41 @@
-"""Puts each tool call together, and holds it back until it is known to be whole. A client might run half of one."""
+"""Puts a generation's tool calls together from their fragments. They are held until it ends, and go out together."""
 
 import json
-from collections import Counter, deque
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 
+from litellm_guards.core import Json
 from litellm_guards.core.report import Cause, Cut, Part
 from litellm_guards.generate.delta import Call, Delta, Frame
 from litellm_guards.generate.join import Join
 from litellm_guards.prepare.history import is_json
 
-
-def identity(name: str, arguments: str) -> tuple[str, str]:
-    """The same for the same call, however it is spaced."""
-    if is_json(arguments):
-        arguments = json.dumps(json.loads(arguments, parse_int=lambda digits: [digits]), sort_keys=True)
-    return name, arguments
+NO_ID = ""
+"""For a call of our own making. `with_own_ids` gives it one."""
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9]")  # on /v1/messages, LiteLLM makes such characters underscores
 
 
 class _Draft:
     """A call that is being written."""
 
     def __init__(self, *, is_name_only: bool) -> None:
-        self.call = Call()
+        self.name = ""
+        self.id: str | None = None
         self.is_name_only = is_name_only
         """Whether it only says the last call's name again, and so is no call unless arguments follow."""
-        self.is_counted = False
-        self.is_released = False
+        self._extras: Json = {}
         self._arguments: list[str] = []
         self._frames = Join()
         self._parses: bool | None = None
 
     def add(self, fragment: Call, frame: Frame | None) -> None:
-        call = self.call
-        call.id, call.extras = call.id or fragment.id, fragment.extras | call.extras
-        if fragment.name != call.name:  # some servers repeat the name in each fragment
-            call.name += fragment.name
+        self.id = self.id or fragment.id
+        self._extras = fragment.extras | self._extras
+        if fragment.name != self.name:  # some servers repeat the name in each fragment
+            self.name += fragment.name
         if fragment.arguments:
             self._arguments.append(fragment.arguments)
             self.is_name_only = False
@@ -42,131 +44,134 @@ class _Draft:
             self._frames.add(Delta(frame=frame))
 
     @property
-    def parses(self) -> bool:
-        if self._parses is None:
-            self._parses = bool(self.call.name) and is_json("".join(self._arguments))
-        return self._parses
+    def arguments(self) -> str:
+        return "".join(self._arguments)
 
     @property
-    def identity(self) -> tuple[str, str]:
-        return identity(self.call.name, "".join(self._arguments))
+    def parses(self) -> bool:
+        if self._parses is None:
+            self._parses = bool(self.name) and is_json(self.arguments)
+        return self._parses
 
     def is_followed_by(self, fragment: Call) -> bool:
         """Whether a fragment with this call's index, or with none, starts another call."""
-        if fragment.id and self.call.id and fragment.id != self.call.id:
+        if fragment.id and self.id and fragment.id != self.id:
             return bool(fragment.name) or self.parses
         return bool(fragment.name) and fragment.arguments.lstrip()[:1] in ("", "{") and self.parses
 
-    def release(self, index: int) -> Delta:
-        self.call.index, self.call.arguments, self.is_released = index, "".join(self._arguments), True
-        return Delta(calls=(self.call,), frame=self._frames.total().frame)
+    def as_call(self) -> Call:
+        return Call(self.name, self.arguments, id=self.id, extras=self._extras, frame=self._frames.total().frame)
 
 
 class Calls:
+    """The calls of one generation. Its `Transcript` adds the fragments, and the `Generation` takes them at its end."""
+
     def __init__(self, max_repeats: int) -> None:
-        self.released = 0
         self.is_looping = False
-        """Whether one call has come more than `max_repeats` times. It and all after it are dropped."""
+        """Whether one call has come more than `max_repeats` times."""
         self._max_repeats = max_repeats
         self._times: Counter[tuple[str, str]] = Counter()
-        self._held: deque[_Draft] = deque()
+        self._drafts: list[_Draft] = []
         self._by_index: dict[int, _Draft] = {}
         self._by_id: dict[str | None, _Draft] = {}
         self._latest: _Draft | None = None
+        self._is_writing_latest = False
 
-    @property
-    def are_held(self) -> bool:
-        return bool(self._held)
-
-    @property
-    def were_made(self) -> bool:
-        return self._latest is not None
-
-    @property
-    def loop_cut(self) -> Cut:
-        return Cut(Cause.LOOP, self._max_repeats, self._max_repeats + 1, Part.CALL)
+    def __len__(self) -> int:
+        return len(self._drafts)
 
     @property
     def latest_is_torn(self) -> bool:
         return self._latest is not None and not self._latest.parses
 
-    def add(self, fragment: Call, frame: Frame | None = None) -> list[Delta]:
-        """Return the calls that this fragment shows to be whole."""
-        released = []
+    def add(self, fragment: Call, frame: Frame | None = None) -> None:
         draft = self._draft_of(fragment)
         if draft is None or draft.is_followed_by(fragment):
-            released = self.release_finished()
-            is_same = draft is not None and fragment.name == draft.call.name and fragment.id in (None, draft.call.id)
-            draft = _Draft(is_name_only=is_same)
-            if not self.is_looping:
-                self._held.append(draft)
-        elif draft.is_released:
-            return [Delta(calls=(Call("", fragment.arguments, draft.call.index),))] if fragment.arguments else []
+            draft = self._begin(fragment, follows=draft)
         draft.add(fragment, frame)
         self._latest = draft
+        self._is_writing_latest = True
         if fragment.index is not None:
             self._by_index[fragment.index] = draft
         elif fragment.id:
             self._by_id[fragment.id] = draft
-        return released
 
-    def release_finished(self) -> list[Delta]:
-        """The model has moved on. A call that doesn't parse may yet be added to, and holds the rest."""
-        if self._held and self._held[-1].parses:
-            self._count(self._held[-1])
-        released = []
-        while self._held and self._held[0].parses:
-            released += self._release(self._held.popleft())
-        return released
+    def move_on(self) -> None:
+        """The model is writing something else now, so a cut would leave the latest call whole."""
+        self._is_writing_latest = False
 
-    def release_all(self) -> list[Delta]:
-        """The turn ended by itself. A call that the model got wrong is no cut, and passes."""
-        released = []
-        while self._held:
-            released += self._release(self._held.popleft())
-        return released
+    def all(self) -> list[Call]:
+        """For a generation that ended by itself. A call that the model got wrong is among them."""
+        return [draft.as_call() for draft in self._drafts if not draft.is_name_only]
 
-    def release_whole(self, *, latest_was_cut: bool) -> list[Delta]:
-        """The turn was cut. Valid JSON doesn't clear the call that was being written, as servers close it for us."""
-        cut = self._latest if latest_was_cut else None
-        self._held = deque(draft for draft in self._held if draft.parses and draft is not cut)
-        return self.release_all()
+    def before_the_cut(self) -> list[Call]:
+        """Those up to the first that is not whole, since a later one may rest on it."""
+
+        def is_whole(draft: _Draft) -> bool:
+            # Valid JSON doesn't clear the call that was being written, as some servers close it for the model.
+            return draft.parses and not (draft is self._latest and self._is_writing_latest)
+
+        drafts = (draft for draft in self._drafts if not draft.is_name_only)
+        return [draft.as_call() for draft in takewhile(is_whole, drafts)]
 
     def _draft_of(self, fragment: Call) -> _Draft | None:
-        return (
-            self._by_id.get(fragment.id, self._latest) if fragment.index is None else self._by_index.get(fragment.index)
-        )
+        if fragment.index is None:
+            return self._by_id.get(fragment.id, self._latest)
+        return self._by_index.get(fragment.index)
 
-    def _release(self, draft: _Draft) -> list[Delta]:
-        if draft.is_name_only or not self._count(draft):
-            return []
-        self.released += 1
-        return [draft.release(self.released - 1)]
-
-    def _count(self, draft: _Draft) -> bool:
-        """Count a call among its equals, once. Where it is one too many, drop it and those after it."""
-        if draft.is_counted or not self._max_repeats:
-            return True
-        draft.is_counted, identity = True, draft.identity
-        self._times[identity] += 1
-        if self._times[identity] <= self._max_repeats:
-            return True
-        self.is_looping = True
-        if self._held and self._held[-1] is draft:
-            self._held.pop()
-        else:
-            self._held.clear()
-        return False
+    def _begin(self, fragment: Call, follows: _Draft | None) -> _Draft:
+        if self._max_repeats and self._drafts and self._drafts[-1].parses:
+            last = _identity(self._drafts[-1].name, self._drafts[-1].arguments)
+            self._times[last] += 1
+            if self._times[last] > self._max_repeats:
+                self.is_looping = True
+        repeats_name = follows is not None and fragment.name == follows.name and fragment.id in (None, follows.id)
+        draft = _Draft(is_name_only=repeats_name)
+        self._drafts.append(draft)
+        return draft
 
 
-def as_delivered(
-    made: list[Call], max_repeats: int, turn_id: str, sent: list[Call]
-) -> tuple[tuple[Delta, ...], Cut | None]:
-    """A check's calls as they follow those that were `sent`, less any that repeat too often, and the cut for that."""
-    calls, released, ids = Calls(max_repeats), [], {None, *(call.id for call in sent)}
-    calls.released = len(sent)
-    for index, call in enumerate(made, len(sent)):
-        # Nine letters or digits, which some templates insist on.
-        ids.add(call_id := f"{turn_id:0>6.6}{index:03x}" if call.id in ids else call.id)
-        released += calls.add(Call(call.name, call.arguments, index, call_id, {"type": "function"} | call.extras))
-    return (*released, *calls.release_all()), calls.loop_cut if calls.is_looping else None
+def before_loop(calls: Sequence[Call], max_repeats: int) -> tuple[tuple[Call, ...], Cut | None]:
+    """The calls before the first that comes more than `max_repeats` times, and the cut if one does."""
+    if 0 < max_repeats < len(calls):
+        times: Counter[tuple[str, str]] = Counter()
+        for at, call in enumerate(calls):
+            identity = _identity(call.name, call.arguments)
+            times[identity] += 1
+            if times[identity] > max_repeats:
+                return tuple(calls[:at]), loop_cut(max_repeats)
+    return tuple(calls), None
+
+
+def loop_cut(max_repeats: int) -> Cut:
+    return Cut(Cause.LOOP, max_repeats, max_repeats + 1, Part.CALL)
+
+
+def with_own_ids(calls: Sequence[Call], messages: list[Json], turn_id: str) -> list[Call]:
+    """Numbered, and each with an id that the conversation has not used. Clients drop a call whose id they know."""
+    taken = {NO_ID}
+    for message in messages:
+        for earlier in message.get("tool_calls") or ():
+            if isinstance(earlier, dict):
+                taken.add(_id_key(earlier.get("id")))
+
+    numbered = []
+    for index, call in enumerate(calls):
+        call_id = call.id
+        if call_id is not None and _id_key(call_id) in taken:
+            call_id = f"{turn_id:0>6.6}{index:03x}"  # nine letters or digits, which some templates insist on
+        taken.add(_id_key(call_id))
+        numbered.append(replace(call, index=index, id=call_id))
+    return numbered
+
+
+def _id_key(call_id: object) -> str:
+    return _NOT_IN_AN_ID.sub("_", str(call_id))
+
+
+def _identity(name: str, arguments: str) -> tuple[str, str]:
+    """The same for the same call, however it is spaced."""
+    if is_json(arguments):
+        # Python refuses to read a very long integer, so each is kept as its digits.
+        arguments = json.dumps(json.loads(arguments, parse_int=lambda digits: [digits]), sort_keys=True)
+    return name, arguments

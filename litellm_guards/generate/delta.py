@@ -15,6 +15,8 @@ class Call:
     id: str | None = None
     extras: Json = field(default_factory=dict)
     """Its other fields, such as `type`."""
+    frame: "Frame | None" = field(default=None, compare=False, repr=False)
+    """Of a whole call: what came with its fragments."""
 
 
 @dataclass(slots=True)

@@ -6,7 +6,11 @@ from litellm_guards.core import Json
 from litellm_guards.core.report import Cut, Part
 from litellm_guards.generate.delta import Call, Delta
 from litellm_guards.generate.events import Broken
+from litellm_guards.prepare.bounds import Bounds
 from litellm_guards.tools.declared import Tools
+
+BROKEN_OFF = ("abort", "error", "content_filter")
+"""The finish reasons of a generation that the server, and not the model, ended."""
 
 
 class OutOfTime(Exception):
@@ -15,30 +19,35 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Ended:
+    """All that a check may go by. A `Generation` makes it, and the `Turn` hands it to each check."""
+
     body: Json
     """The client's request."""
     tools: Tools
+    bounds: Bounds
+    """The limits and settings that it ran under."""
     thought: str
     answer: str
+    """All of its text but the thought."""
     held: str
     """The end of the answer, which the client has not had because it may be a call."""
-    calls: tuple[Delta, ...]
-    """The whole calls that the client has not had."""
+    calls: tuple[Call, ...]
+    """The whole calls that may be delivered. The client has had none of them."""
     part: Part
+    """What the model was writing last."""
     finish_reason: str
     cut: Cut | None = None
     broken: Broken | None = None
     has_answer: bool = False
     """Whether the model wrote anything but thought and blanks."""
     has_made_calls: bool = False
-    released_calls: tuple[Call, ...] = ()
-    is_stuck: bool = False
-    was_hurried: bool = False
-    """Whether its thought was ended for it."""
+    """Whether it began any call, even one that was torn or is forbidden."""
     has_passed_a_call: bool = False
     """Whether the client has had a call as text, from the middle of the answer."""
     can_carry_on: bool = False
     """Whether the server could go on from the thought."""
+    was_carried_on: bool = False
+    """Whether that has been tried, and brought no answer."""
     wants_answer: bool = False
     """Whether the client would rather have an answer than a cut thought."""
     thoughts_end: tuple[Delta, ...] = ()
@@ -48,5 +57,7 @@ class Ended:
     def stopped_by_itself(self) -> bool:
         return not (self.cut or self.broken) and self.finish_reason not in BROKEN_OFF
 
-
-BROKEN_OFF = ("abort", "error", "content_filter")
+    @property
+    def released(self) -> str:
+        """The start of the answer, which was not held."""
+        return self.answer.removesuffix(self.held)

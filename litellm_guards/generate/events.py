@@ -36,6 +36,8 @@ class Broken:
     error: Exception
     message: str = ""
     """The server's own words, if it had any."""
+    status: int | None = None
+    """The HTTP status that came with them."""
 
 
 @dataclass(frozen=True)

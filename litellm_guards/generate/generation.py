@@ -3,7 +3,7 @@
 1. The budget cuts only a thought. One that will be carried on is cut early enough to leave room and time to answer.
 2. Content is an answer until something shows that it is a thought.
 3. Silence before the first token is no stall. With no token at all, the deadline is a time-out and not a cut.
-4. A call goes out whole or not at all.
+4. No call is released. The whole ones are in the `Ended`, for the turn to deliver together.
 """
 
 from dataclasses import replace
@@ -12,9 +12,10 @@ from math import inf
 from litellm_guards.core import Json, families, request
 from litellm_guards.core.report import Cause, Cut, Part
 from litellm_guards.core.traits import InPlace
-from litellm_guards.generate.delta import Delta
+from litellm_guards.generate.calls import before_loop, loop_cut
+from litellm_guards.generate.delta import Call, Delta
 from litellm_guards.generate.ended import BROKEN_OFF, Ended, OutOfTime
-from litellm_guards.generate.events import Broken, Event, Finish, Tick
+from litellm_guards.generate.events import Broken, Finish, Tick
 from litellm_guards.generate.tally import Tally
 from litellm_guards.generate.timing import Timing
 from litellm_guards.generate.transcript import Transcript
@@ -22,19 +23,29 @@ from litellm_guards.prepare.bounds import Bounds
 from litellm_guards.tools.declared import Tools
 
 BRIEF_WAIT = 0.5
+"""Seconds."""
 _SHORT_ANSWER_TOKENS = 32
+_UNCOUNTED_TOKENS = 8  # a server that fails on a call doesn't send the last of its tokens
 
 
 class Generation:
+    """One response of the server. The `Turn` feeds it, and looks at `ended` after each event."""
+
     def __init__(self, bounds: Bounds, body: Json, tools: Tools, tally: Tally, timing: Timing) -> None:
-        self.bounds, self.tally, self.timing = bounds, tally, timing
+        self.bounds = bounds
+        self.tally = tally
+        self.timing = timing
         self.ended: Ended | None = None
         self.has_finish = False
+        """Whether the server has ended it in good order."""
         self.opening = ""
         """The marker with which the template has opened a thought, and which the stream therefore lacks."""
-        self._body, self._tools = body, tools
-        self._is_free = is_free = not (request.is_prefilled(body) or bounds.hides_thought)
-        may_be_open = bounds.traits.can_render and is_free and bool(body["messages"]) and not request.has_grammar(body)
+        self._body = body
+        self._tools = tools
+        # After a prefill, or a thought that was ended for it, there is no new thought to open or to carry on.
+        self._starts_afresh = not (request.is_prefilled(body) or bounds.hides_thought)
+        can_see_prompt = bounds.traits.can_render and bool(body["messages"])
+        may_be_open = self._starts_afresh and can_see_prompt and not request.has_grammar(body)
         self.transcript = Transcript(bounds, body, tools, tally, may_be_open=may_be_open)
 
     @property
@@ -44,76 +55,112 @@ class Generation:
     @property
     def tokens_to_cut(self) -> float:
         """How many more the model can surely write. Zero before its first token, or an answer that is awaited."""
-        transcript, bare = self.transcript, self.transcript.bare
+        transcript = self.transcript
         if self.timing.last_token_at is None or (self.bounds.hides_thought and not transcript.has_answer):
             return 0
-        is_answering = transcript.has_answer and transcript.part is not Part.THOUGHT and not bare
-        to_budget = self._budget - self.tally.thinking - (bare.tokens if bare else 0)
-        return max(min(self.tally.tokens_left, inf if is_answering or not self._budget else to_budget), 0)
+        tokens = self.tally.tokens_left
+        is_answering = transcript.has_answer and transcript.part is not Part.THOUGHT and not transcript.bare
+        if self._budget and not is_answering:
+            maybe_thinking = transcript.bare.tokens if transcript.bare else 0
+            tokens = min(tokens, self._budget - self.tally.thinking - maybe_thinking)
+        return max(tokens, 0)
 
     def seconds_to_cut(self, now: float) -> float:
         """How long it will be until a cut that can be foreseen."""
+        to_deadline = self._deadline - now
         tokens = self.tokens_to_cut
-        return min(tokens * self.timing.seconds_per_token if tokens < inf else inf, self._deadline - now)
+        if tokens == inf:
+            return to_deadline
+        return min(tokens * self.timing.seconds_per_token, to_deadline)
 
-    def wait_for_prompt(self, event: Event, now: float) -> float | None:
-        """How long to wait for the rendered prompt before this event, where that decides what becomes of it.
+    def can_end_in_place(self, cut: Cut) -> bool:
+        if self.bounds.in_place is InPlace.AT_BUDGET:
+            return cut.cause in (Cause.THINKING_BUDGET, Cause.ANSWER_ROOM)
+        return self.bounds.in_place is InPlace.ON_DEMAND
+
+    # Telling an answer from a thought that the template opened
+
+    def wait_for_prompt(self, event: Delta | Finish | Broken | Tick, now: float) -> float | None:
+        """How long to wait for the rendered prompt before this event. None where the prompt decides nothing yet.
 
         Zero where nothing points to a thought, but the turn would be an empty one if it were.
         """
+        text = event.content if isinstance(event, Delta) else ""
         bare = self.transcript.bare
-        tokens, text = (event.tokens, event.content) if isinstance(event, Delta) else (0, "")
         if bare is None:
-            is_first = self.transcript.may_be_open and isinstance(event, Delta) and not event.thought
-            return BRIEF_WAIT if is_first and families.has_bare_close(text) else None
+            is_first_text = self.transcript.may_be_open and isinstance(event, Delta) and not event.thought
+            return BRIEF_WAIT if is_first_text and families.has_bare_close(text) else None
         if bare.is_closed_by(text):
             return BRIEF_WAIT
+
         if isinstance(event, Finish):
-            is_of_note = bare.tokens >= _SHORT_ANSWER_TOKENS or self.transcript.is_holding
-            return BRIEF_WAIT if event.reason == "length" else 0 if is_of_note else None
+            if event.reason == "length":
+                return BRIEF_WAIT
+            if bare.tokens >= _SHORT_ANSWER_TOKENS or self.transcript.is_holding:
+                return 0
+            return None
+
+        # The generation is about to end whatever it is, so the client should not wait long.
+        tokens = event.tokens if isinstance(event, Delta) else 0
         if isinstance(event, Tick) or now >= self.timing.deadline or 0 < tokens >= self.tally.tokens_left:
             return BRIEF_WAIT
-        is_due = tokens and (
-            self.transcript.has_only_words
-            or 0 < self._budget <= bare.tokens + tokens
-            or bare.loops.found
-            or now >= self._deadline
-        )
-        return inf if is_due else None
+        if not tokens:
+            return None
+        # Whether it is cut now, and how, turns on what it is.
+        is_over_budget = 0 < self._budget <= bare.tokens + tokens
+        if is_over_budget or bare.loops.found or now >= self._deadline or self.transcript.has_rambled:
+            return inf
+        return None
 
     def learn_prompt_end(self, text: str) -> list[Delta]:
         self.opening = families.opening_of(text)
         return self.transcript.settle(families.opened_by(text))
 
+    # Events
+
+    def feed(self, event: Delta | Finish | Broken | Tick, now: float) -> list[Delta]:
+        """Return what may go to the client."""
+        if isinstance(event, Delta):
+            return self.add(event, now)
+        if isinstance(event, Tick):
+            return self._tick(now)
+        if isinstance(event, Finish):
+            return self._finish(event)
+        return self._fail(event)
+
     def add(self, delta: Delta, now: float, *, may_cut: bool = True) -> list[Delta]:
         if delta.tokens:
             self.timing.add(delta.tokens, now)
         elif now >= self._stalls_at and not (delta.thought or delta.content or delta.calls):
-            return self.tick(now)
+            return self._tick(now)
+
         transcript = self.transcript
         released = transcript.add(delta)
         if self.ended or not may_cut:
             return released
         if self.bounds.follows_thought and transcript.has_thought and not transcript.has_answer:
             return self._end("length")  # the model would not leave its thought
-        cut = None if delta.is_last or self.timing.last_token_at is None else self._cut_due(now)
-        return released + self._end("length", cut) if cut else released
+        if delta.is_last or self.timing.last_token_at is None:
+            return released
+        cut = self._cut_due(now)
+        if cut:
+            released += self._end("length", cut)
+        return released
 
-    def tick(self, now: float) -> list[Delta]:
-        bounds, last_token_at = self.bounds, self.timing.last_token_at
+    def _tick(self, now: float) -> list[Delta]:
         if now < self.alarm:
             return []
-        if last_token_at is None:
-            return self.fail(Broken(OutOfTime(f"no token came within max_turn_seconds ({bounds.seconds:g} s)")))
+        if self.timing.last_token_at is None:
+            error = OutOfTime(f"no token came within max_turn_seconds ({self.bounds.seconds:g} s)")
+            return self._end("error", broken=Broken(error))
         if now >= self._deadline:
             return self._end("length", self._deadline_cut(now))
-        seconds = round(now - last_token_at, 2)
-        error = OutOfTime(
-            f"the model's server was silent for {seconds:g} s, past max_silence_seconds ({bounds.silence:g} s)"
-        )
-        return self._end("error", Cut(Cause.STALL, bounds.silence, seconds, self.transcript.part), Broken(error))
+        silence = self.bounds.silence
+        seconds = round(now - self.timing.last_token_at, 2)
+        error = OutOfTime(f"the model's server was silent for {seconds:g} s, past max_silence_seconds ({silence:g} s)")
+        return self._end("error", Cut(Cause.STALL, silence, seconds, self.transcript.part), Broken(error))
 
-    def finish(self, finish: Finish) -> list[Delta]:
+    def _finish(self, finish: Finish) -> list[Delta]:
         self.has_finish = True
         self.tally.take_servers_count(finish.usage)
         if finish.reason == "repetition":  # the server's own loop detection
@@ -121,87 +168,112 @@ class Generation:
         cut = self.tally.cut_at_finish(finish, self.transcript.part, call_is_torn=self.transcript.calls.latest_is_torn)
         return self._end("length" if cut else finish.reason, cut)
 
-    def fail(self, broken: Broken) -> list[Delta]:
+    def _fail(self, broken: Broken) -> list[Delta]:
+        # Such a server also fails on the half of a call that the output limit left. That is a cut, and no error.
+        may_be_on_a_call = self.bounds.traits.fails_on_bad_calls and request.may_call(self._body)
+        is_at_limit = self.tally.output > 0 and self.tally.tokens_left <= _UNCOUNTED_TOKENS
+        if may_be_on_a_call and broken.status == 500 and is_at_limit:
+            self.transcript.part = Part.CALL
+            self.transcript.calls.move_on()
+            return self._finish(Finish("length"))
         return self._end("error", broken=broken)
 
-    def can_end_in_place(self, cut: Cut) -> bool:
-        in_place, is_foreseen = self.bounds.in_place, cut.cause in (Cause.THINKING_BUDGET, Cause.ANSWER_ROOM)
-        return in_place is InPlace.ON_DEMAND or (in_place is InPlace.AT_BUDGET and is_foreseen)
+    # Cutting
 
     def _cut_due(self, now: float) -> Cut | None:
-        transcript, tally = self.transcript, self.tally
+        transcript = self.transcript
         if transcript.calls.is_looping:
-            return transcript.calls.loop_cut
-        if transcript.part is Part.THOUGHT and 0 < self._budget <= tally.thinking:
+            return loop_cut(self.bounds.max_repeats)
+        if transcript.part is Part.THOUGHT and 0 < self._budget <= self.tally.thinking:
             cause = Cause.THINKING_BUDGET if self._budget == self.bounds.budget else Cause.ANSWER_ROOM
-            return tally.thought_cut(cause, self._budget)
-        if transcript.has_only_words and not transcript.bare:
+            return self.tally.thought_cut(cause, self._budget)
+        if transcript.has_rambled and not transcript.bare:
             return Cut(Cause.NO_CALL, None, None, Part.ANSWER)
         if transcript.is_looping:
             return self._loop_cut()
         if now >= self.timing.deadline or (now >= self._deadline and not transcript.bare):
             return self._deadline_cut(now)
-        return tally.cut_while_writing(transcript.part)
+        return self.tally.cut_while_writing(transcript.part)
 
-    def _end(self, reason: str, cut: Cut | None = None, broken: Broken | None = None) -> list[Delta]:
-        transcript, calls = self.transcript, self.transcript.calls
-        is_whole = not (cut or reason in BROKEN_OFF)
-        released, held = transcript.end(is_whole=is_whole)
-        is_torn = transcript.part is Part.CALL and not calls.is_looping
-        whole = calls.release_all() if is_whole else [] if broken else calls.release_whole(latest_was_cut=is_torn)
-        if calls.is_looping and not broken:
-            reason, cut = "tool_calls", calls.loop_cut
-        if cut and cut.part is Part.THOUGHT and self.opening:
-            cut = replace(cut, is_unmarked=True)
-        self.ended = Ended(
-            self._body,
-            self._tools,
-            thought=transcript.thought,
-            answer=transcript.answer,
-            held=held,
-            calls=(*transcript.doubtful_calls, *whole),
-            part=transcript.part,
-            finish_reason=reason,
-            cut=cut,
-            broken=broken,
-            has_answer=transcript.has_answer,
-            has_made_calls=calls.were_made,
-            released_calls=tuple(transcript.released_calls),
-            is_stuck=self.bounds.is_stuck,
-            was_hurried=self.bounds.hides_thought,
-            has_passed_a_call=transcript.has_passed_a_call,
-            can_carry_on=self.bounds.traits.can_carry_on and self._is_free,
-            wants_answer=self._wants_answer,
-            thoughts_end=tuple(transcript.wrapped_up()),
-        )
-        return released
+    def _deadline_cut(self, now: float) -> Cut:
+        return Cut(Cause.DEADLINE, self.bounds.seconds, round(now - self.timing.started, 2), self.transcript.part)
+
+    def _loop_cut(self) -> Cut:
+        if self.transcript.part is Part.THOUGHT:
+            return self.tally.thought_cut(Cause.LOOP)
+        return Cut(Cause.LOOP, None, None, self.transcript.part)
 
     @property
     def _wants_answer(self) -> bool:
         """Whether an answer would follow a cut thought. Bare content would be that thought, and so is no answer."""
         has_answer = self.transcript.has_answer and not self.transcript.bare
-        return self.bounds.wants_answer and self._is_free and not has_answer
+        return self.bounds.wants_answer and self._starts_afresh and not has_answer
 
     @property
     def _budget(self) -> int:
+        """For the thought, as things stand. 0 is none."""
         if self.bounds.follows_thought and not self.transcript.has_answer:
             return 0
         return self.tally.budget_with_answer if self._wants_answer else self.bounds.budget
 
     @property
     def _deadline(self) -> float:
+        """Earlier for a thought that an answer should follow."""
         may_be_thinking = self.transcript.part is Part.THOUGHT or self.transcript.bare
-        is_early = self.bounds.seconds and may_be_thinking and self._wants_answer
-        return self.timing.thought_deadline if is_early else self.timing.deadline
+        if self.bounds.seconds and may_be_thinking and self._wants_answer:
+            return self.timing.thought_deadline
+        return self.timing.deadline
 
     @property
     def _stalls_at(self) -> float:
         may_hide_call = self.bounds.traits.buffers_calls and self._body.get("tools")
         return self.timing.stalls_at(self.tally.tokens_left if may_hide_call else 0)
 
-    def _deadline_cut(self, now: float) -> Cut:
-        return Cut(Cause.DEADLINE, self.bounds.seconds, round(now - self.timing.started, 2), self.transcript.part)
+    # Ending
 
-    def _loop_cut(self) -> Cut:
-        part = self.transcript.part
-        return self.tally.thought_cut(Cause.LOOP) if part is Part.THOUGHT else Cut(Cause.LOOP, None, None, part)
+    def _end(self, reason: str, cut: Cut | None = None, broken: Broken | None = None) -> list[Delta]:
+        transcript = self.transcript
+        is_whole = not (cut or reason in BROKEN_OFF)
+        released, held = transcript.end(is_whole=is_whole)
+
+        calls, loop = before_loop(self._whole_calls(broken, is_whole=is_whole), self.bounds.max_repeats)
+        if loop:
+            reason = "tool_calls"
+            cut = loop
+        if reason == "tool_calls" and transcript.calls and not calls:
+            reason = "length" if cut else "stop"
+        if cut and cut.part is Part.THOUGHT and self.opening:
+            cut = replace(cut, is_unmarked=True)
+
+        self.ended = Ended(
+            body=self._body,
+            tools=self._tools,
+            bounds=self.bounds,
+            thought=transcript.thought,
+            answer=transcript.answer,
+            held=held,
+            calls=calls,
+            part=transcript.part,
+            finish_reason=reason,
+            cut=cut,
+            broken=broken,
+            has_answer=transcript.has_answer,
+            has_made_calls=bool(transcript.calls),
+            has_passed_a_call=transcript.has_passed_a_call,
+            can_carry_on=self.bounds.traits.can_carry_on and self._starts_afresh,
+            wants_answer=self._wants_answer,
+            thoughts_end=tuple(transcript.wrapped_up()),
+        )
+        return released
+
+    def _whole_calls(self, broken: Broken | None, *, is_whole: bool) -> list[Call]:
+        # A client that gets an error sends the request again, and would then run these twice.
+        if broken:
+            return []
+        if self.bounds.rescue or self.bounds.is_stuck:
+            if self._body.get("tool_choice") == "none":
+                return []
+            # With no tools declared, a whole reply is left to the checks. A cut one can't be asked for again.
+            if not is_whole and not request.takes_calls(self._body):
+                return []
+        return self.transcript.calls.all() if is_whole else self.transcript.calls.before_the_cut()

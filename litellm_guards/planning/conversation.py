@@ -4,6 +4,7 @@ That is digests and counts, and never a message's text. The tools themselves are
 """
 
 import struct
+import time
 from array import array
 from collections.abc import Iterable
 from functools import cache, cached_property
@@ -24,7 +25,7 @@ _LEAST_REREAD_TOKENS = 512
 _LEAST_REREAD_SHARE = 1 / 5
 _COMPACTED = 3 / 4  # a changed prompt that is shorter than this share of the last one is a compaction
 _NOWHERE = bytes(DIGEST_BYTES)
-_FIXED = struct.Struct("<" + f"{DIGEST_BYTES}s" * 6 + "3Q")
+_FIXED = struct.Struct("<" + f"{DIGEST_BYTES}s" * 6 + "3Qd")
 
 
 class Served(NamedTuple):
@@ -41,6 +42,8 @@ class Served(NamedTuple):
     """Of its prompt. 0 where the server didn't say."""
     settled_tokens: int
     """Up to its last user message. Templates write what follows anew, with no thoughts, once there is another."""
+    ended: float
+    """By the monotonic clock, which all workers share."""
     tool_order: bytes
     """Where each tool that went up stands among the sorted names."""
 
@@ -103,6 +106,12 @@ class Conversation:
         """Whether the history has a reply that is newer than the one to `last`."""
         return (self.last.length if self.last else 0) < self.fingerprint.last_reply.start
 
+    def seconds_since_reply(self, arrived: float) -> float | None:
+        """How long the client took to come back with this request. None where we didn't see its last turn."""
+        if self.last is None or self.has_unknown_turns:
+            return None
+        return arrived - self.last.ended
+
     def home(self, deployment_ids: Iterable[str]) -> str | None:
         """The one that served the last turn, unless this turn has failed since."""
         if self.last is None or (self._same and self._same.replica == _NOWHERE):
@@ -158,7 +167,7 @@ class Conversation:
             settled = last.settled_tokens
         replica = digest_of(deployment_id) if deployment_id else _NOWHERE
         digests = replica, now.tool_names, tools_digest(tools), now.system, now.history, now.thoughts(now.length)
-        packed = Served(*digests, now.length, tokens, settled, _order_of(tools)).pack()
+        packed = Served(*digests, now.length, tokens, settled, time.monotonic(), _order_of(tools)).pack()
         if len(packed) <= _LONGEST_ENTRY:
             _table().update({self._scoped(key): packed for key in now.own_keys()})
 

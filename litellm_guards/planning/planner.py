@@ -67,7 +67,10 @@ class Planner:
 
         messages, repaired = history.repair(body["messages"])
         self._repaired = repaired + sent_messages - len(messages)
-        self._stop_note = stop_note(messages, self._settings.max_repeats) if body.get("tools") else None
+        self._stop_note = None
+        if body.get("tools"):
+            waited = self._conversation.seconds_since_reply(attempt.origin.arrived)
+            self._stop_note = stop_note(messages, self._settings.max_repeats, waited)
         self._tools = tools_in(body)
         body = self._with_repeats_noted(body, messages)
         body = self._with_tools_in_order(body)
@@ -108,6 +111,10 @@ class Planner:
         body = self._clients_body | {"messages": [*self._clients_body["messages"], *later.notes]}
         if later.is_steered:
             body = request.without_thinking(body)
+        if later.is_sampled:
+            body = request.sampled(body)
+        if later.reply_schema:
+            body = request.held_to(body, later.reply_schema)
         size = self._clients_size + len(json.dumps([later.notes, later.thought]))
         planner = copy.copy(self)
         planner._start(later, body, size)
@@ -383,6 +390,11 @@ class Planner:
         """The server refused for another reason. None where there is nothing left to try."""
         if was_refused_for_that(refused, error_text):
             self._was_in_place_refused = True
+            return await self.plan()
+        if self._body.get("response_format") is not self._clients_body.get("response_format"):
+            # The schema that holds a retry is this turn's alone, so nothing is learned from its refusal.
+            self._body = request.held_to(self._body, None)
+            self._clients_body = request.held_to(self._clients_body, None)
             return await self.plan()
         if self._mender.try_mend(refused.outgoing, error_text):
             return await self.plan()

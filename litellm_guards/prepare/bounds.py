@@ -33,6 +33,8 @@ class Bounds:
     words_before_call: int = 0
     """Where the turn needs a call: how many tokens of other text are waited out. Under `tool_choice: required`,
     llama.cpp lets a model write words, but never stop."""
+    takes_only_calls: bool = False
+    """Whether an earlier answer stands, so that the client gets nothing of this generation but its calls."""
     is_stuck: bool = False
     """Whether the model has repeated one call for so long that it may make no more."""
     live_window: int | None = None

@@ -17,6 +17,7 @@ from litellm_guards.proxy import attach, relayed, routes, surrogates, timeouts
 from litellm_guards.proxy.caller import Caller, is_health_check, key_of, remember_key
 from litellm_guards.proxy.context import APIS, RequestContext, earlier_refusal, headers_of, note_refusal
 from litellm_guards.proxy.errors import ClientError, refused
+from litellm_guards.proxy.freeform import with_freeform_marked
 from litellm_guards.proxy.once import is_first
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.proxy.routing import WindowFilter
@@ -137,7 +138,7 @@ class Guards(CustomLogger):
             return {}
         context.attempt = attempt
         if layer is Api.CHAT and kwargs.get("tools"):
-            attempt.keep_tools(kwargs["tools"])
+            attempt.keep_tools(with_freeform_marked(kwargs["tools"]))
         way = self._way_to_guard(target, kwargs, call_type)
         if not attempt.observes:
             way |= self._wait_with(context, target, kwargs)

@@ -29,6 +29,7 @@ class LlamaCpp(Backend):
         ends_thoughts=InPlace.ON_DEMAND,
         limit_lifts_cap=True,
         buffers_calls=False,
+        holds_to_schema=True,
         frees_slot_late=True,
         echoes_prefill=True,
         keeps_alive=False,  # it closes the socket after a stream, and a router after any POST

@@ -34,6 +34,7 @@ class Vllm(Backend):
         can_carry_on=True,
         ends_thoughts=InPlace.AT_BUDGET,
         margin=4,
+        holds_to_schema=True,
     )
     cache_cure = "Run vLLM with --enable-prefix-caching, and raise --gpu-memory-utilization or --kv-offloading-size"
     _tokenize_path = "/tokenize"

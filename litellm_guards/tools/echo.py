@@ -24,13 +24,17 @@ _EMPHASIS = re.compile(r".\x08|</?(?:b|i|u|em|strong|mark|span|wbr)\b[^<>]{0,80}
 _WORD = re.compile(r"[a-z_]+|[0-9]+|[^\W\x00-\x7f]")  # in many scripts only the letters can be told apart
 _SHOWS_A_CALL = re.compile(r"""\{\s*["']|</|\w=["']""")  # in its own description, a call need not name the tool
 _LONGEST_WORD = 32
+_MOST_COMPARISONS = 30_000  # of a call with a source
 
 
 def may_be_echo(calls: list[TextCall], body: Json) -> bool:
     """The calls should have only the arguments that matter, since an echo may add others."""
     values = (filter(_is_short, _words(" ".join(_values(call.arguments)))) for call in calls)
     wanted = {frozenset(_words(call.name).union(words)) for call, words in zip(calls, values, strict=True)}
-    sources = (_words("\n".join(texts)) for texts in _sources(body).values())
+    texts_by_source = _sources(body)
+    if len(texts_by_source) * len(wanted) > _MOST_COMPARISONS:
+        return True  # which only costs the model a question
+    sources = (_words("\n".join(texts)) for texts in texts_by_source.values())
     return any(all(_is_in(word, source) for word in words) for source in sources for words in wanted)
 
 

@@ -16,6 +16,7 @@ MOST_FALSE_STARTS = 64
 
 _AT_A_START = r"(?<=(?:\A|[\n.:!?。\uff1a])[ \t]{0,2})"
 _MAY_START = regex.compile(rf"[<\[{{`~]|(?:{_AT_A_START}|(?<=[>}}]))(?!(?<=\d\.)\d)\S")  # not within 3.14
+_ANY_NAME = r"[\w.-]{1,256}"
 _FENCE = r"(?P<fence>```|~~~)[\w-]{0,20}\s{1,16}"
 # A few tags and words, and a tool's name with a mark after it. Or that name, and a bracket with a key in it.
 _UNKNOWN_MARKUP = (
@@ -50,11 +51,18 @@ class Passage:
 def first_head(text: str, at: int, tools: Tools, *, partial: bool = False) -> regex.Match[str] | None:
     """Where a call starts. With `partial`, also where one may start once more text has come."""
     # A plain search is far slower, and prefers a whole match to a partial one that starts before it.
-    match = _heads(tools.names).match
-    for place in _MAY_START.finditer(text, at) if tools.names else ():
-        if head := match(text, place.start(), partial=partial):
+    if not tools.names:
+        return None
+    heads = _heads(tools.spelled_out_names)
+    for place in _MAY_START.finditer(text, at):
+        head = heads.match(text, place.start(), partial=partial)
+        if head and (head.partial or _may_call_a_tool(head, tools)):
             return head
     return None
+
+
+def _may_call_a_tool(head: regex.Match[str], tools: Tools) -> bool:
+    return head["tag"] is not None or head["name"] is None or tools.has_one_named_like(head["name"])
 
 
 def passages(text: str, tools: Tools) -> Iterator[Passage]:
@@ -84,9 +92,9 @@ def read_passage(first: regex.Match[str], tools: Tools) -> Passage:
         if fence and text.startswith(fence, passage.end):
             passage.start, passage.is_fenced = first.start(), True
             passage.end = _past(_CLOSING, text, passage.end + len(fence))
-        head = _heads(tools.names).match(text, _past(_SEPARATOR, text, passage.end))
+        head = _heads(tools.spelled_out_names).match(text, _past(_SEPARATOR, text, passage.end))
     passage.name = passage.calls[0].name if passage.calls else passage.name
-    is_a_tool = first["tag"] is not None or passage.name.lower() in map(str.lower, tools.names)
+    is_a_tool = first["tag"] is not None or tools.has_one_named_like(passage.name)
     return passage if is_a_tool and passage.name else Passage(first.start(), first.start(), "", is_read=False)
 
 
@@ -106,7 +114,8 @@ def _end_of_unread(head: regex.Match[str], tools: Tools) -> int:
     if not (found := found or (_LINE_END.search(text, at) if head.start() == 0 else None)):
         return 0
     before, after = text[head.start("call") : head.start("name")], text[head.end("name") : found.end()]
-    has_key = set(re.findall(r"\b(\w++)\W?\s?[:=>]", after)) & (tools.keys_of(head["name"]) | {head["name"]})
+    keys = tools.keys_of(head["name"])
+    has_key = any(word in keys or word == head["name"] for word in re.findall(r"\b(\w++)\W?\s?[:=>]", after))
     return found.end() if _CALL_WORD.search(before) or (has_key and _NAMES_IT.search(before)) else 0
 
 
@@ -116,10 +125,17 @@ def _past(pattern: re.Pattern[str], text: str, at: int) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _heads(names: tuple[str, ...]) -> regex.Pattern[str]:
+    """The start of a call of one of these tools. With no names, of any tool."""
     known = "|".join(f"(?P<shape{index}>{shape.head})" for index, shape in enumerate(SHAPES))
     # A shape that starts with a word needs a tag before it, or the start of a sentence.
     lead = rf"(?P<tag>(?:(?:{OPENING_TAGS})\s{{0,16}}){{1,4}}|(?=<))|(?=[\[{{])|{_AT_A_START}|(?<=[>}}])"
-    pattern = rf"(?<!`)(?:{_FENCE})?(?P<call>(?:{lead})(?:{known})|{_AT_A_START}(?P<unknown>{_UNKNOWN_MARKUP}))"
-    any_name = "|".join(map(regex.escape, sorted(names, key=len, reverse=True)))
+    if names:
+        unknown = rf"{_AT_A_START}(?P<unknown>{_UNKNOWN_MARKUP})"
+        declared = "(?i:" + "|".join(map(regex.escape, sorted(names, key=len, reverse=True))) + ")"
+    else:  # any word may be a tool's name, so only a known shape can be told from prose
+        unknown = "(?P<unknown>(?!))"
+        declared = _ANY_NAME
+    pattern = rf"(?<!`)(?:{_FENCE})?(?P<call>(?:{lead})(?:{known})|{unknown})"
     # Inside a family's own markup any name will do, so that the model can be told of a tool that doesn't exist.
-    return regex.compile(pattern.replace("NAME", rf"(?P<name>(?(tag)[\w.-]{{1,256}}|(?i:{any_name})))"))
+    pattern = pattern.replace("NAME", rf"(?P<name>(?(tag){_ANY_NAME}|(?&declared)))")
+    return regex.compile(rf"(?(DEFINE)(?P<declared>{declared})){pattern}")

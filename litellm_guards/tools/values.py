@@ -3,8 +3,11 @@
 import ast
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NoReturn, Self
 
+DEEPEST = 100
+"""Levels of nesting. Whatever walks a value that was read here can then recurse."""
 GEMMA_QUOTE = '<|"|>'
 _GEMMA_KEY = re.compile(r'([{,]\s*)([^\s{}\[\],:"]+)(?=\s*:)')
 _PYTHON = re.compile(r"True|False|None|[\[{].*", re.DOTALL)
@@ -19,7 +22,7 @@ class Untyped(str):
 
 
 class Fraction(float):
-    """Keeps its digits, for a schema that wants a string: version 1.10 is not 1.1."""
+    """Keeps the digits that the model wrote: version 1.10 is not 1.1."""
 
     digits: str
 
@@ -46,9 +49,24 @@ _JSON = json.JSONDecoder(strict=False, parse_float=Fraction, parse_constant=_ref
 def json_at(text: str, at: int) -> tuple[Any, int]:
     """The value that starts there, and where it ends."""
     try:
-        return _JSON.raw_decode(text, at)
+        value, end = _JSON.raw_decode(text, at)
     except (ValueError, RecursionError) as error:
         raise Unreadable(str(error)) from None
+    if _is_too_deep(value):
+        raise Unreadable(f"it is nested more than {DEEPEST} levels deep")
+    return value, end
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(DEEPEST + 1):
+        containers = [
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        ]
+        if not containers:
+            return False
+        level = [inner for container in containers for inner in container]
+    return True
 
 
 def decoded(text: str) -> Any:
@@ -56,6 +74,31 @@ def decoded(text: str) -> Any:
     if end < len(text):
         raise Unreadable("more text follows the JSON")
     return value
+
+
+def as_json(value: Any) -> str:
+    """As `json.dumps` would write it, but each fraction with the digits that it came with."""
+    if isinstance(value, Fraction):
+        return value.digits
+    if isinstance(value, list):
+        return "[" + ", ".join([as_json(item) for item in value]) + "]"
+    if isinstance(value, dict):
+        return "{" + ", ".join([f"{as_json(key)}: {as_json(inner)}" for key, inner in value.items()]) + "}"
+    # Half of a surrogate pair has no UTF-8, so it stays an escape.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """At any depth, in no order, and without the keys."""
+    waiting = [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict):
+            waiting += item.values()
+        elif isinstance(item, list):
+            waiting += item
 
 
 def literal(text: str) -> Any:

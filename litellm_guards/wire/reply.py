@@ -79,7 +79,9 @@ class Reply:
         # Left to LiteLLM, a stream that just ends would be given a `stop`.
         self.is_silent = error is None
         error = error or BrokenStream("the server's stream ended without a finish reason")
-        return [Broken(error, error.message if isinstance(error, ErrorReply) else "")]
+        if isinstance(error, ErrorReply):
+            return [Broken(error, error.message, error.status)]
+        return [Broken(error)]
 
     def _infer_finish_reason(self) -> None:
         """`[DONE]` says that the reply is whole. After a call, TGI sends it with no finish reason."""

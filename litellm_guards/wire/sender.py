@@ -149,7 +149,7 @@ class Sender:
         if self._first_refusal:  # the new mends did no good
             error, mends = self._first_refusal
             self._adopt(replace(self.plan, mends=mends))
-        return self._broken(Broken(error, error.message))
+        return self._broken(Broken(error, error.message, error.status))
 
     async def _after_loading(self) -> list[Event]:
         watcher = self._attempt.deployment.watcher

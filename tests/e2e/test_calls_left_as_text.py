@@ -7,7 +7,7 @@ import pytest
 from rig import families, scripted
 from rig.fakes.generic import FakeServer
 from rig.fakes.relay import Relay
-from rig.fakes.script import Drop, Finish, Pause, call, say, think
+from rig.fakes.script import Drop, Finish, Pause, call, in_turn, say, think
 from rig.leaks import SHAPES
 from rig.llama import LlamaServer
 from rig.templates import template
@@ -80,7 +80,7 @@ def test_a_question_that_fails_leaves_the_first_answer(proxy, playing, stream):
     assert (reply.text, reply.finishes, reply.report["action"]) == (f"So:\n{QWEN}", ["stop"], "passed")
 
 
-def test_a_real_server_is_asked_and_its_answer_is_a_yes(proxy, serve, own, stream):
+def test_a_real_server_that_says_the_same_again_has_not_said_yes(proxy, serve, own, stream):
     steps = [
         (None, JSON, scripted.SURE),
         *scripted.chain([JSON, "\nResult:", " gone", scripted.SCRIPTS["ruminator"][1][-1]]),
@@ -88,7 +88,7 @@ def test_a_real_server_is_asked_and_its_answer_is_a_yes(proxy, serve, own, strea
     server = own(LlamaServer()).start(scripted.build("inventor", steps, template("Qwen-Qwen3-0.6B")), 8192)
     relay = own(Relay(server.url))
     reply = proxy.ask(serve(relay), stream=stream, tools=True)
-    assert (reply.text, calls_of(reply), len(relay.chats)) == ("Result: gone", [CALL], 2)
+    assert (reply.text, reply.calls, len(relay.chats)) == (f"{JSON}\nResult: gone", [], 2)
 
 
 def test_an_example_of_a_call_stays_as_it_is(proxy, playing, api, stream):
@@ -177,7 +177,9 @@ def test_with_no_room_left_to_ask_a_call_stays_text(proxy, playing, api, stream)
 
 
 def test_a_leaked_call_that_repeats_without_end_is_delivered_five_times(proxy, playing, api, stream):
-    reply = proxy.ask(playing([{"content": f"{QWEN}\n"}] * 240)[0], api=api, stream=stream, tools=True)
+    model, server = playing([])
+    server.script = in_turn([{"content": f"{QWEN}\n"}] * 240, [*say("yes"), Finish()])
+    reply = proxy.ask(model, api=api, stream=stream, tools=True)
     assert (reply.text, calls_of(reply), reply.finishes) == ("", [CALL] * 5, ["tool_calls"])
 
 

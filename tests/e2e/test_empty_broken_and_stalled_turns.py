@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from litellm_guards.core.report import WRAP_UP
+from litellm_guards.core.report import LOOP_NOTICE, WRAP_UP
 from rig import scripted
 from rig.fakes.engines import FakeLlama, FakeVllm
 from rig.fakes.generic import FakeServer
@@ -40,11 +40,28 @@ class TestEmpty:
         if api == "chat":
             assert reply.report == {"cause": "empty", "action": "answered", "limit": None, "used": None, "steer": None}
 
-    @pytest.mark.parametrize("how", [{"guards": {"rescue": False}}, {"stop": ["."]}], ids=["turned off", "own stop"])
-    def test_one_that_the_client_asked_for_passes(self, proxy, serve, own, quitter, how):
+    def test_with_rescues_off_it_passes(self, proxy, serve, own, quitter):
         relay = own(Relay(quitter.url))
-        reply = proxy.ask(serve(relay), **how)
+        reply = proxy.ask(serve(relay), guards={"rescue": False})
         assert (reply.text, reply.finishes, reply.report, len(relay.chats)) == ("", ["stop"], None, 1)
+
+    def test_a_stop_string_that_fires_in_the_thought_is_followed_by_an_answer(self, proxy, serve, thinker, stream):
+        model = serve(thinker)
+        in_thought_alone = proxy.ask(model).thought.split()[1]
+        assert proxy.ask(model, stop=[in_thought_alone], guards={"rescue": False}).text == ""
+        assert proxy.ask(model, stream=stream, stop=[in_thought_alone]).text == ANSWER_TEXT
+
+    def test_forced_json_that_the_server_took_for_a_thought_is_the_answer(self, proxy, serve, own, stream):
+        server = own(FakeLlama([*think('{"done": true}'), Finish()]))
+        schema = {"name": "state", "schema": {"type": "object", "required": ["done"]}}
+        reply = proxy.ask(serve(server), stream=stream, response_format={"type": "json_schema", "json_schema": schema})
+        assert (reply.text, len(server.chats)) == ('{"done": true}', 1)
+
+    @pytest.mark.parametrize(("temperature", "in_retry"), [(0, None), (0.2, 0.2)])
+    def test_the_retry_is_sampled(self, proxy, serve, own, api, temperature, in_retry):
+        server = own(FakeLlama(in_turn([Finish()], CALL)))
+        proxy.ask(serve(server), api=api, tools=True, temperature=temperature)
+        assert [chat.get("temperature") for chat in server.chats] == [temperature, in_retry]
 
     def test_an_empty_reply_is_asked_for_again(self, proxy, serve, own, api, stream):
         server = own(FakeServer(in_turn([*say("\n"), Finish()], CALL)))
@@ -109,6 +126,7 @@ class TestLoops:
         model = serve(own(FakeServer([*say(" roundandroundandround" * 3000), Finish()])))
         reply = proxy.ask(model, api=api, stream=stream)
         assert (reply.finishes, 16_000 <= len(reply.text) < 20_000) == (["length"], True)
+        assert reply.text.endswith(LOOP_NOTICE)
         assert api != "chat" or "where it stopped" not in reply.report["steer"]
         assert len(proxy.lines(model, "in its answer: cause=loop action=stopped")) == 1
 

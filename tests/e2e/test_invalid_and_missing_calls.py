@@ -1,18 +1,17 @@
 """Invalid calls, steps that were not taken and a model that is stuck, through the proxy."""
 
 import json
+import time
 
 import pytest
 
-from litellm_guards.checks.stuck import NOTICE
-from rig import scripted
+from litellm_guards.checks.forbidden_call import NOTICE
+from litellm_guards.prepare.repeats import QUICK_SECONDS
 from rig.fakes.engines import FakeLlama
 from rig.fakes.relay import Relay
 from rig.fakes.script import Finish, call, in_turn, muse, say
-from rig.llama import LlamaServer
 from rig.process import wait_for
 from rig.prometheus import scrape
-from rig.templates import template
 from rig.turns import TOOL, tool_loop
 
 ARGUMENTS = '{"path": "src"}'
@@ -35,7 +34,9 @@ def test_a_call_with_one_reading_is_repaired(proxy, serve, own, api, stream):
 
 def test_any_other_is_sent_back_as_that_calls_result(proxy, serve, own, api, stream):
     first = [*call("remove", '{"path": "a"}'), *call("remove", "{}", 1), *call("remove", '{"path": "z"}', 2)]
-    server = own(FakeLlama(in_turn([*say("Tidying."), *first, Finish("tool_calls")], [*say("Oops."), *CALL])))
+    second = [*call("remove", '{"path": "a"}'), *call("remove", ARGUMENTS, 1), *call("remove", '{"path": "z"}', 2)]
+    ending = Finish("tool_calls")
+    server = own(FakeLlama(in_turn([*say("Tidying."), *first, ending], [*say("Oops."), *second, ending])))
     reply = proxy.ask(serve(server), api=api, stream=stream, tools=True)
     assert (reply.text, [json.loads(made[1])["path"] for made in reply.calls]) == ("Tidying.", ["a", "src", "z"])
     result = server.chats[1]["messages"][-2]
@@ -53,7 +54,7 @@ def test_an_argument_that_the_schema_forbids_is_sent_back_under_each_prefix(prox
 
 
 def test_a_real_servers_call_that_stays_invalid_goes_on_as_it_came(proxy, serve, own, caller, stream):
-    schema = {"type": "object", "properties": {"path": {"type": "string", "not": {}}}, "required": ["path"]}
+    schema = {"type": "object", "properties": {"path": {"type": "string", "enum": ["tmp"]}}, "required": ["path"]}
     tools = [{"type": "function", "function": {"name": "remove", "parameters": schema}}]
     model = serve(relay := own(Relay(caller.url)))
     plain = proxy.ask(model, stream=stream, tools=tools, guards={"rescue": False})
@@ -81,14 +82,6 @@ def test_words_without_end_give_way_to_a_demanded_call(proxy, serve, own, api, s
     assert (reply.calls, reply.output_tokens < 600) == ([["remove", ARGUMENTS]], True)
 
 
-def test_so_do_those_of_a_real_server_that_cannot_stop(proxy, serve, own):
-    text = '{"name": "remove", "arguments": {"path": "src"}}'
-    steps = [(None, text, scripted.SURE), *scripted.chain([text, "\nResult:", " so", " on", " so"])]
-    server = own(LlamaServer()).start(scripted.build("rambler", steps, template("Qwen-Qwen3-0.6B")), 8192)
-    reply = proxy.ask(serve(server), tools=True, tool_choice="required", limit=2000)
-    assert (reply.text, reply.calls, reply.output_tokens < 100) == ("", [["remove", ARGUMENTS]], True)
-
-
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
@@ -103,17 +96,26 @@ def test_observe_mode_only_records_them(proxy, serve, own, stream, script, cause
 
 
 class TestStuck:
+    def after_last_turn(self, proxy, model, messages, **how):
+        """The agent comes straight back from the turn before."""
+        proxy.ask(model, messages[:-2], tools=True)
+        return proxy.ask(model, messages, tools=True, **how)
+
     def test_the_model_is_asked_to_tell_the_user(self, proxy, serve, own, stream):
         server = own(FakeLlama(lambda body: [*say("I am stuck."), Finish()] if "tool_choice" in body else CALL))
-        reply = proxy.ask(model := serve(server), tool_loop(["busy"] * 30), stream=stream, tools=True)
-        assert (reply.text, reply.calls, server.chats[0]["tool_choice"]) == ("I am stuck.", [], "none")
-        assert "where you are stuck" in server.chats[0]["messages"][-1]["content"]
-        assert logged(proxy, model) == [("loop", "answered")]
+        reply = self.after_last_turn(proxy, serve(server), tool_loop(["busy"] * 30), stream=stream)
+        assert (reply.text, reply.calls, server.chats[1]["tool_choice"]) == ("I am stuck.", [], "none")
+        assert (server.chats[1]["messages"][-1]["role"], reply.report["cause"]) == ("user", "loop")
 
     def test_a_call_that_it_makes_all_the_same_is_dropped(self, proxy, serve, own, stream):
         server = own(FakeLlama([*call("remove", ARGUMENTS, 1), *CALL]))
-        reply = proxy.ask(serve(server), tool_loop(["busy"] * 30), stream=stream, tools=True)
+        reply = self.after_last_turn(proxy, serve(server), tool_loop(["busy"] * 30), stream=stream)
         assert (reply.text, reply.calls, reply.finishes) == (NOTICE, [], ["stop"])
+
+    def test_so_it_is_where_the_turn_is_cut(self, proxy, serve, own, stream):
+        server = own(FakeLlama([*call("remove", ARGUMENTS), *call("remove", '{"pa', 1), Finish("length")]))
+        reply = self.after_last_turn(proxy, serve(server), tool_loop(["busy"] * 30), stream=stream)
+        assert (reply.calls, reply.finishes) == ([], ["length"])
 
     def test_polling_goes_on_until_then_and_after_any_news(self, proxy, serve, own):
         model = serve(own(FakeLlama(CALL)))
@@ -125,4 +127,12 @@ class TestStuck:
             tool_loop(["busy"] * 30) + told,
             tool_loop(["busy"] * 30) + told + tool_loop(["busy"] * 3)[1:],
         ):
-            assert proxy.ask(model, messages, tools=True).calls == [["remove", ARGUMENTS]]
+            assert self.after_last_turn(proxy, model, messages).calls == [["remove", ARGUMENTS]]
+
+    def test_an_agent_that_waited_or_whose_last_turn_was_not_seen_goes_on(self, proxy, serve, own):
+        model = serve(server := own(FakeLlama(CALL)))
+        assert proxy.ask(model, tool_loop(["busy"] * 30), tools=True).calls == [["remove", ARGUMENTS]]
+        assert server.chats[0]["messages"][-1]["content"] != "busy"
+        assert proxy.ask(model, tool_loop(["busy"] * 32), tools=True).calls == [["remove", ARGUMENTS]]
+        time.sleep(QUICK_SECONDS + 0.1)
+        assert proxy.ask(model, tool_loop(["busy"] * 33), tools=True).calls == [["remove", ARGUMENTS]]

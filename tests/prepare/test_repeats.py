@@ -76,11 +76,46 @@ def test_how_long_a_command_took_is_no_news():
     [("<system-reminder>Keep a list.</system-reminder>", True), ("Stop that. Run git status instead.", False)],
 )
 def test_a_users_message_lifts_the_stop_and_a_reminder_does_not(last, is_stopped):
-    assert bool(stop_note([USER, *turns("ls:a " * 6), {"role": "user", "content": last}], 1)) is is_stopped
+    assert bool(stop_note([USER, *turns("ls:a " * 6), {"role": "user", "content": last}], 1, 0)) is is_stopped
 
 
 def test_a_reminder_with_no_tags_is_known_by_coming_again():
-    assert stop_note([*turn("ls:a"), USER] * 8, 1)
+    assert stop_note([*turn("ls:a"), USER] * 8, 1, 0)
+
+
+@pytest.mark.parametrize(("seconds", "is_stopped"), [(0.1, True), (2, True), (2.1, False), (None, False)])
+def test_only_an_agent_that_is_seen_to_come_back_at_once_is_stopped(seconds, is_stopped):
+    assert bool(stop_note(turns("ls:a " * 6), 1, seconds)) is is_stopped
+
+
+def with_result(content, *after):
+    call, result = turn("poll:")
+    return [call, result | {"content": content}, *after]
+
+
+def picture(number):
+    return [{"type": "text", "text": "Attached:"}, {"type": "image_url", "image_url": {"url": f"data:,{number}"}}]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda number: with_result(f"replication lag: {900 - number}.4 seconds"),
+        lambda number: with_result(f"Wall time: 0.1 seconds\nOutput:\nlatency {number}.5 ms"),
+        lambda number: with_result(picture(number)),
+        lambda number: with_result("See below.", {"role": "user", "content": picture(number)}),
+    ],
+    ids=["a figure", "one below a header", "a picture", "one after the result"],
+)
+def test_a_result_that_changes_is_neither_noted_nor_stopped(step):
+    changing = [message for number in range(9) for message in step(number)]
+    assert (noted(changing), stop_note(changing, 1, 0)) == ([], None)
+    assert stop_note(step(0) * 9, 1, 0)
+
+
+def test_the_header_that_codex_gives_each_result_does_not_hide_a_loop():
+    results = (f"Chunk ID: {number}f\nWall time: 0.{number} seconds\nOutput:\nbusy" for number in range(6))
+    assert stop_note([message for result in results for message in with_result(result)], 1, 0)
 
 
 def test_an_agents_reminders_do_not_hide_a_loop():

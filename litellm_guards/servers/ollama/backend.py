@@ -51,7 +51,15 @@ class Ollama(Backend):
         r"the prompt is longer than the context length",
         r"input length \({prompt} tokens\) exceeds the model's maximum context length \({window} tokens\)",
     )
-    traits = Traits(is_known=True, can_render=True, can_carry_on=True, needs_limit=True, empty_content="")
+    traits = Traits(
+        is_known=True,
+        can_render=True,
+        can_carry_on=True,
+        needs_limit=True,
+        fails_on_bad_calls=True,
+        holds_to_schema=True,
+        empty_content="",
+    )
     cache_cure = "Raise OLLAMA_KEEP_ALIVE, and OLLAMA_NUM_PARALLEL to the number of running conversations"
     _stream_options = ("include_usage", "continuous_usage_stats")
     _usual_form = -1  # asking again is right on any template

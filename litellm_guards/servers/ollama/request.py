@@ -39,7 +39,9 @@ def as_v1_would(body: Json) -> Json:
 
 def as_litellm_would(body: Json) -> Json:
     messages = [_joined(message) for message in body["messages"]]
-    return _without_nulls(**{"tools": body.get("tools"), **(body.get(OLLAMA_FIELDS) or {}), "messages": messages})
+    # The client's format is among LiteLLM's fields, which win. One that holds a retry is not.
+    ours = {"tools": body.get("tools"), "format": _format(body.get("response_format") or {})}
+    return _without_nulls(**{**ours, **(body.get(OLLAMA_FIELDS) or {}), "messages": messages})
 
 
 def with_tools_as_text(native: Json) -> Json:

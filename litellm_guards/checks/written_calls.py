@@ -1,0 +1,92 @@
+"""Reads the calls that an answer begins or ends with, as text. Whether they are meant is for the checks to decide."""
+
+import json
+from dataclasses import dataclass
+
+from litellm_guards.core.report import Cause
+from litellm_guards.generate.calls import NO_ID
+from litellm_guards.generate.delta import Call
+from litellm_guards.generate.ended import Ended
+from litellm_guards.tools.echo import may_be_echo
+from litellm_guards.tools.finder import Passage, passages
+from litellm_guards.tools.shapes import TextCall
+from litellm_guards.tools.values import as_json
+
+
+@dataclass(frozen=True)
+class WrittenCalls:
+    name: str
+    """Of the first call's tool."""
+    calls: tuple[TextCall, ...]
+    """Repaired where they can be. Empty unless all of them could be read."""
+    error: str | None
+    """What rules out the first of them that is invalid."""
+    other_text: str
+    """The text that was held, without the calls."""
+    is_whole_answer: bool
+    """Whether the model wrote these calls and nothing else, not even a code fence, and then stopped by itself."""
+
+    @property
+    def are_valid(self) -> bool:
+        return bool(self.calls) and self.error is None
+
+    def may_be_echo(self, ended: Ended) -> bool:
+        return may_be_echo([ended.tools.essence(call) for call in self.calls], ended.body)
+
+
+def written_calls(ended: Ended) -> WrittenCalls | None:
+    """Those at the answer's start, or else those at its end."""
+    text = ended.held
+    found = list(passages(text, ended.tools))
+    if not found:
+        return None
+
+    if found[0].start == 0 and not ended.released.strip():
+        passage = found[0]
+        other_text = text[passage.end :]
+        is_alone = not other_text and ended.stopped_by_itself
+    elif found[-1].end == len(text) and ended.stopped_by_itself:
+        passage = found[-1]
+        other_text = text[: passage.start]
+        is_alone = False
+    else:
+        return None
+    if ended.cut and ended.cut.cause in (Cause.NO_CALL, Cause.LOOP):
+        other_text = ""  # words that we cut off for leading nowhere
+
+    calls, error = _read(passage, ended)
+    name = ended.tools.name_for(passage.name)
+    return WrittenCalls(name, calls, error, other_text, is_alone and bool(calls) and not passage.is_fenced)
+
+
+def as_made(call: TextCall) -> Call:
+    """As if the server had parsed it."""
+    return Call(call.name, as_json(call.arguments), id=NO_ID, extras={"type": "function"})
+
+
+def _read(passage: Passage, ended: Ended) -> tuple[tuple[TextCall, ...], str | None]:
+    tools = ended.tools
+    if not passage.is_read or not all(map(_can_be_run, passage.calls)):
+        return (), None
+    takes_one = ended.body.get("parallel_tool_calls") is False
+
+    calls = []
+    first_error = None
+    for written in passage.calls[:1] if takes_one else passage.calls:
+        call = tools.as_parsed(written)
+        checked = tools.checked(call.name, call.arguments)
+        calls.append(TextCall(call.name, checked.arguments))
+        first_error = first_error or tools.error_in_name(call.name) or checked.error
+    return tuple(calls), first_error
+
+
+def _can_be_run(call: TextCall) -> bool:
+    arguments = call.arguments
+    # `{"name": N, "parameters": {…}}` is also how a tool is declared.
+    if isinstance(arguments, dict) and arguments.get("type") == "object" and "properties" in arguments:
+        return False
+    try:
+        json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
+    except ValueError:  # a number that is too large, or half of a character, would fail the whole reply
+        return False
+    return True
