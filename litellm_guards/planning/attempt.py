@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -25,11 +25,15 @@ from litellm_guards.planning.set_limits import SetLimits, limits_in_force
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry.cache_log import cache_missed
 from litellm_guards.telemetry.log import logger
-from litellm_guards.telemetry.record import Api, Failure, Origin, Record, ServerError, cut_fields
+from litellm_guards.telemetry.record import Api, CacheMiss, Failure, Origin, Record, ServerError, cut_fields
 from litellm_guards.turn import Turn
 
 _HEAD_START_SECONDS = 0.002  # for the request, so that the reading's work is done while the server does its own
 _NOT_SERVED = (Failure.ERROR, Failure.TIMEOUT, Failure.REFUSED)
+
+
+async def _no_fallback(tokens: int) -> bool:
+    return False
 
 
 class Attempt:
@@ -70,7 +74,10 @@ class Attempt:
         self.origin = origin or Origin()
         self.routed: Conversation | None = None
         """As the router saw it, before LiteLLM translated the request. None where there was no replica to choose."""
+        self.has_fallback_for: Callable[[int], Awaitable[bool]] = _no_fallback
+        """Whether LiteLLM would send an overflow of this many tokens to a model that has room for it."""
         self._on_end = on_end
+        self._held_endings: list[tuple[str, int | None]] | None = None
         self._miss: Miss | None = None
         self._tools: bytes | None = None
         self._id = ""
@@ -164,8 +171,20 @@ class Attempt:
             self._id = secrets.token_hex(8)
             self.deployment.telemetry.attempt_began(self._id, self.origin.owner, self._record)
 
+    @contextmanager
+    def holding_its_end(self) -> Iterator[list[tuple[str, int | None]]]:
+        """For a turn that may be run again. Meanwhile `end` does nothing but add its arguments to the list."""
+        self._held_endings = []
+        try:
+            yield self._held_endings
+        finally:
+            self._held_endings = None
+
     def end(self, finish_reason: str, estimated_prompt: int | None = None) -> None:
         """Build the record, once. A fault in what reads it never fails a turn."""
+        if self._held_endings is not None:
+            self._held_endings.append((finish_reason, estimated_prompt))
+            return
         if self.has_ended or self.stood_down:
             return
         self.has_ended = True
@@ -195,7 +214,12 @@ class Attempt:
         replica, tokens = None if has_failed else self.deployment.id, (usage and usage.prompt) or 0
         if usage and not plan.bounds.is_stuck:  # its note is a user's message, which the client's history lacks
             self._miss = plan.conversation.miss(self.deployment.id, plan.tools, usage)
+        # The client's history has only grown, but the one that the server got may have changed.
+        if plan.is_shortened and self._miss and self._miss.cause is CacheMiss.SERVER:
+            self._miss = None
         plan.conversation.remember(replica, plan.tools, tokens)
+        if self.settings.mend_requests:
+            plan.conversation.keep_tools(plan.tools)
         if self.routed:
             self.routed.remember(replica, [])
 
@@ -205,9 +229,7 @@ class Attempt:
         fields = self._origin_fields() | self._plan_fields() | self._prompt_fields(estimated_prompt)
         fields |= self._progress_fields(has_ended=finish_reason is not None)
 
-        # Enforce mode would have refused this request or lifted its limit, so the observed cuts would not have been.
-        is_other_turn = self.observes and self.plan and (self.plan.overflow or self.plan.lifted_from is not None)
-        if not is_other_turn:
+        if not self._is_other_turn:
             fields |= cut_fields([report for report in (outcome.earlier, outcome.report) if report])
 
         return Record(
@@ -223,6 +245,13 @@ class Attempt:
             error=self.error if finish_reason == Failure.ERROR else None,
             **fields,
         )
+
+    @property
+    def _is_other_turn(self) -> bool:
+        """Whether enforce mode would have run another turn than the one observed, or none, and so had other cuts."""
+        if not self.observes or self.plan is None:
+            return False
+        return bool(self.plan.overflow) or self.plan.is_shortened or self.plan.lifted_from is not None
 
     def _origin_fields(self) -> Json:
         return {

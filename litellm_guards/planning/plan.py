@@ -6,6 +6,7 @@ from litellm_guards.core import Json
 from litellm_guards.planning.conversation import Conversation
 from litellm_guards.prepare.bounds import Bounds
 from litellm_guards.prepare.limit import Ask, Overflow
+from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.servers import Backend
 
 
@@ -37,3 +38,7 @@ class Plan:
     conversation: Conversation
     tools: list[Json]
     """The client's, in the order in which the server gets them."""
+
+    @property
+    def is_shortened(self) -> bool:
+        return LARGE_STEP in self.mends or OLD_RESULTS in self.mends

@@ -23,7 +23,7 @@ from litellm_guards.prepare.repeats import note_repeats, stop_note
 from litellm_guards.servers import Backend, Refusal
 from litellm_guards.servers.server import NoAnswer
 from litellm_guards.telemetry import log
-from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER
+from litellm_guards.telemetry.record import DROPPED_TOOLS, REPEATED_RESULT, TOOL_ORDER
 
 WINDOW_WAIT_SECONDS = 0.1
 """How long a reply waits for the reading of the window that began with its request."""
@@ -111,13 +111,40 @@ class Planner:
         body = self._clients_body | {"messages": [*self._clients_body["messages"], *later.notes]}
         if later.is_steered:
             body = request.without_thinking(body)
-        if later.is_sampled:
+        if later.is_sampled and request.sampled(body) != body:
             body = request.sampled(body)
+            log.retry_sampled(self._deployment.name)
         if later.reply_schema:
             body = request.held_to(body, later.reply_schema)
         size = self._clients_size + len(json.dumps([later.notes, later.thought]))
         planner = copy.copy(self)
         planner._start(later, body, size)
+        return planner
+
+    @property
+    def clients_body(self) -> Json:
+        """The request before any mend that a refusal has taught."""
+        return self._clients_body
+
+    def with_messages(self, messages: list[Json], mends: tuple[str, ...]) -> "Planner":
+        """A planner for this turn with another history, which its retries keep."""
+        return self._with_changes({"messages": messages}, mends)
+
+    def with_forbidden_tools(self, tools: list[Json]) -> "Planner":
+        """A planner for this turn with tools that the model sees and may not call."""
+        changes = {"tools": tools, "tool_choice": "none"}
+        planner = self._with_changes(changes, (DROPPED_TOOLS,), added_bytes=len(json.dumps(tools)))
+        planner._tools = tools
+        # If it brings no answer, the request as it came is the better second try.
+        planner._settings = self._settings.model_copy(update={"rescue": False})
+        return planner
+
+    def _with_changes(self, changes: Json, mends: tuple[str, ...], added_bytes: int = 0) -> "Planner":
+        planner = copy.copy(self)
+        planner._own_mends = [*self._own_mends, *mends]
+        planner._clients_body = self._clients_body | changes
+        planner._clients_size = self._clients_size + added_bytes
+        planner._start(None, planner._clients_body, planner._clients_size)
         return planner
 
     async def plan(self) -> Plan:
@@ -171,14 +198,14 @@ class Planner:
         plain, noted = notes.trial_requests(self._clients_body, steps)
         try:
             async with asyncio.timeout(self._settings.probe_timeout_seconds):
-                is_rewritten = notes.is_loop_rewritten(await self._render(plain), await self._render(noted))
+                is_rewritten = notes.is_loop_rewritten(await self.render(plain), await self.render(noted))
         except (TimeoutError, NoAnswer):
             is_rewritten = None
         if is_rewritten is None:
             return notes.have_thoughts(steps)
         return is_rewritten
 
-    async def _render(self, body: Json) -> str:
+    async def render(self, body: Json) -> str:
         mended, _ = self._mender.apply(body)
         return await self._deployment.watcher.backend.prompt_end(self._deployment.server, mended)
 

@@ -1,7 +1,8 @@
-"""Where else LiteLLM can send a request whose server is down or loading."""
+"""Where else LiteLLM can send a request whose server is down or loading, or has no room for it."""
 
 import asyncio
 from enum import IntEnum
+from typing import Any
 
 from cachetools import TTLCache
 
@@ -9,7 +10,7 @@ from litellm_guards.core import Json
 from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.proxy.caller import key_of, own_metadata
 from litellm_guards.proxy.internals.features import Fallbacks, KeyDetails
-from litellm_guards.proxy.internals.router import Router, order_of
+from litellm_guards.proxy.internals.router import order_of
 from litellm_guards.proxy.registry import Registry
 
 
@@ -29,6 +30,8 @@ class Alternatives:
     """For one request."""
 
     def __init__(self) -> None:
+        self.router_settings: Json = {}
+        """Those of the request's key or team, which override the router's."""
         self._found: dict[str, Health] = {}
         self._tried_models: set[object] = set()
         self._offered: dict[str, Json] = {}  # the healthy deployments of the group
@@ -54,13 +57,50 @@ class Alternatives:
     async def exist(self, registry: Registry, call: Json, deployment_id: str) -> bool:
         """Whether one that LiteLLM would try next is up. We ask those that we guard, and trust the others."""
         entries = self._next_in_group(call, deployment_id)
-        team = getattr(key_of(call), "team_id", None)
-        for model in _fallbacks(registry.router, call):
-            entries += [] if model in self._tried_models else registry.router.serving(str(model), team)
+        entries += self._untried(registry, call, self._setting("fallbacks", call) or registry.router.fallbacks)
         targets = [registry.of_candidate(entry) for entry in entries]
         watchers = [target.deployment.watcher for target in targets if target]
         await asyncio.gather(*(watcher.read_if_due() for watcher in watchers))
         return len(watchers) < len(targets) or not all(watcher.is_down for watcher in watchers)
+
+    async def have_room(self, registry: Registry, call: Json, tokens: int) -> bool:
+        """Whether a fallback can take a prompt that overflows here. We trust one whose window we don't know."""
+        for entry in self._untried(registry, call, self._overflow_chains(registry, call)):
+            target = registry.of_candidate(entry)
+            if target is None:
+                return True
+            watcher = target.deployment.watcher
+            await watcher.read_if_due()
+            window = watcher.window.tokens
+            if not watcher.is_down and (window is None or window >= tokens):
+                return True
+        return False
+
+    def _overflow_chains(self, registry: Registry, call: Json) -> list[Any]:
+        """LiteLLM takes an overflow for any other error where `context_window_fallbacks` is not set."""
+        for_any_error = self._setting("fallbacks", call) or registry.router.fallbacks
+        for_overflow = self._setting("context_window_fallbacks", call)
+        if for_overflow is None:
+            for_overflow = registry.router.context_window_fallbacks
+        # A plain list of models, as a request may have, is used for every error.
+        if for_overflow is None or (Fallbacks.is_on() and Fallbacks.are_plain_list(for_any_error)):
+            return for_any_error
+        return for_overflow
+
+    def _setting(self, name: str, call: Json) -> list[Any] | None:
+        """The request's own, or else its key's or its team's. The router has taken it out of the call by now."""
+        body = (call.get("proxy_server_request") or {}).get("body") or {}
+        of_key = KeyDetails.router_settings_of(key_of(call)) or {}
+        for settings in (body, self.router_settings, of_key):
+            chains: list[Any] | None = settings.get(name)
+            if chains is not None:
+                return chains
+        return None
+
+    def _untried(self, registry: Registry, call: Json, chains: list[Any]) -> list[Json]:
+        team = getattr(key_of(call), "team_id", None)
+        models = [model for model in _models_in(chains, call) if model not in self._tried_models]
+        return [entry for model in models for entry in registry.router.serving(str(model), team)]
 
     def _next_in_group(self, call: Json, deployment_id: str) -> list[Json]:
         """It takes a retry to reach one, unless that is a standby with a later `order`."""
@@ -72,14 +112,13 @@ class Alternatives:
         return [entry for key, entry in self._offered.items() if key not in self._found and (has_retry or key in later)]
 
 
-def _fallbacks(router: Router, call: Json) -> list[object]:
+def _models_in(chains: list[Any], call: Json) -> list[object]:
+    """Those that LiteLLM takes from a setting such as `fallbacks` for this call."""
     if not Fallbacks.is_on() or Fallbacks.are_disabled(call):
         return []
-    # The router has taken a request's own fallbacks out of the call by now.
-    body = (call.get("proxy_server_request") or {}).get("body") or {}
-    key, metadata = key_of(call), next(iter(own_metadata(call)), {})
-    chains = body.get("fallbacks") or (KeyDetails.router_settings_of(key) or {}).get("fallbacks") or router.fallbacks
+    targets: list[Any] | None = chains
     if not Fallbacks.are_plain_list(chains):
+        metadata = next(iter(own_metadata(call)), {})
         groups = filter(None, (metadata.get("model_group"), metadata.get("original_model_group")))
-        chains, _ = Fallbacks.for_groups(chains, tuple(groups))
-    return [target.get("model") if isinstance(target, dict) else target for target in chains or ()]
+        targets, _ = Fallbacks.for_groups(chains, tuple(groups))
+    return [target.get("model") if isinstance(target, dict) else target for target in targets or ()]

@@ -137,6 +137,7 @@ class Guards(CustomLogger):
         if not target.deployment.watcher.guarded:
             return {}
         context.attempt = attempt
+        attempt.has_fallback_for = partial(context.alternatives.have_room, self._registry, dict(kwargs))
         if layer is Api.CHAT and kwargs.get("tools"):
             attempt.keep_tools(with_freeform_marked(kwargs["tools"]))
         way = self._way_to_guard(target, kwargs, call_type)

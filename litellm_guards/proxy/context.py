@@ -94,6 +94,7 @@ class RequestContext:
             bool(body.get("stream")),
             ClientConnection.current(),
         )
+        context.alternatives.router_settings = data.get("router_settings_override") or {}
         if context.connection:
             context.connection.at_close.append(context._settle)
         if data.get(_CARRIER) is not None:

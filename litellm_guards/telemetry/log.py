@@ -128,6 +128,10 @@ def fields_left_out(model: str, fields: set[str]) -> None:
     )
 
 
+def retry_sampled(model: str) -> None:
+    logger.info("guards: a retry is sampled, as at temperature 0 it would fail in the same way (%s)", printable(model))
+
+
 def no_answer_with_tools(model: str) -> None:
     logger.warning(
         "guards: a request got no answer with its tools put back, so it is sent as it came (%s)", printable(model)

@@ -15,6 +15,7 @@ from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.plan import Plan
 from litellm_guards.planning.planner import Planner
 from litellm_guards.planning.progress import Progress
+from litellm_guards.planning.shortener import Shortener
 from litellm_guards.planning.truncated import truncated
 from litellm_guards.servers.server import NoAnswer
 from litellm_guards.servers.upstream import Upstream
@@ -31,12 +32,20 @@ _one_at_a_time: WeakKeyDictionary[Deployment, asyncio.Lock] = WeakKeyDictionary(
 
 class Sender:
     def __init__(
-        self, attempt: Attempt, upstream: Upstream, planner: Planner, waiting: Waiting, plan: Plan | None = None
+        self,
+        attempt: Attempt,
+        upstream: Upstream,
+        planner: Planner,
+        waiting: Waiting,
+        plan: Plan | None = None,
+        shortener: Shortener | None = None,
     ) -> None:
+        """With no `shortener`, an overflow is final."""
         self.reply: Reply | None = None
         """None until the server has responded to the latest plan."""
         self._attempt, self._upstream, self._planner, self._plan = attempt, upstream, planner, plan
         self._waiting = waiting
+        self._shortener = shortener
         self._first = self
         self._first_refusal: tuple[ErrorReply, tuple[str, ...]] | None = None
         self._is_announced = False
@@ -85,7 +94,7 @@ class Sender:
         plan, later, deployment = self.plan, self._planner.later, self._attempt.deployment
         # A server that is restarting may come back with a wider window, so only it can refuse.
         if plan.overflow and not self._is_window_in_doubt:
-            return self._broken(Broken(OverflowReply(plan.overflow)))
+            return await self._shorten_or_refuse(plan)
         if later and later.delay and not self._first_refusal:
             await asyncio.sleep(later.delay)
         if later and later.waits_its_turn and not self._lock:
@@ -114,6 +123,14 @@ class Sender:
 
     def _note_progress(self, progress: Progress | None) -> None:
         self._attempt.progress = progress
+
+    async def _shorten_or_refuse(self, plan: Plan) -> list[Event]:
+        if self._shortener:
+            self._planner, plan = await self._shortener.after_overflow(plan)
+        events = self._adopt(plan)
+        if plan.overflow:
+            return self._broken(Broken(OverflowReply(plan.overflow)))
+        return events
 
     async def _send_again(self, plan: Plan) -> list[Event]:
         await self.aclose()
@@ -170,6 +187,7 @@ class Sender:
         self._is_window_in_doubt = self._attempt.is_server_down = False
         if not has_output:
             return await self._send_again(await self._planner.after_overflow(self.plan, refusal))
+        self._shortener = None  # the client may have had some of the output, so nothing can be sent again
         self._adopt(self._planner.refuse(self.plan, refusal))
         return await self._send()
 

@@ -5,6 +5,8 @@ It sits below LiteLLM, so a cut looks like the server's own `length` stop: all t
 
 import asyncio
 import json
+from dataclasses import replace
+from functools import partial
 
 import httpx
 
@@ -12,8 +14,10 @@ from litellm_guards import servers
 from litellm_guards.generate.events import Broken
 from litellm_guards.planning import set_limits
 from litellm_guards.planning.attempt import Attempt
+from litellm_guards.planning.dropped_tools import with_dropped_tools
 from litellm_guards.planning.plan import Plan
 from litellm_guards.planning.planner import Planner
+from litellm_guards.planning.shortener import Shortener
 from litellm_guards.servers.upstream import Upstream, for_another_body
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.log import logger
@@ -27,6 +31,7 @@ from litellm_guards.wire.responses import as_chat_request
 from litellm_guards.wire.sender import REFUSALS, Sender
 from litellm_guards.wire.server_error import server_error
 from litellm_guards.wire.stream import GuardedStream
+from litellm_guards.wire.trial import on_trial
 from litellm_guards.wire.waiting import Waiting
 
 _HUGE_BYTES = 2_000_000
@@ -62,15 +67,42 @@ class GuardTransport(httpx.AsyncBaseTransport):
             self._refuse_if(attempt.set_limits.why_refuse(set_limits.FAULT))
             return await upstream.send(upstream.request)
         planner, plan = planned
-        self._refuse_if(attempt.set_limits.why_refuse_plan(plan))
         if attempt.observes:
             return await self._observe(planner, plan, upstream)
-        sender = Sender(attempt, upstream, planner, self._waiting, plan)
-        if not plan.is_driven:
+
+        shortener = Shortener(attempt, planner)
+        if plan.overflow and not attempt.deployment.watcher.is_down:  # it may come back with a wider window
+            planner, plan = await shortener.after_overflow(plan)
+            attempt.adopt(plan)
+        self._refuse_if(attempt.set_limits.why_refuse_plan(plan))
+
+        response = await self._try_with_dropped_tools(planner, plan, upstream)
+        if response is not None:
+            return response
+        return await self._run(Sender(attempt, upstream, planner, self._waiting, plan, shortener), upstream)
+
+    async def _run(self, sender: Sender, upstream: Upstream) -> httpx.Response:
+        if not sender.plan.is_driven:
             return await self._forward(sender)
-        if plan.body.get("stream"):
-            return await GuardedStream(attempt, sender, self._load, self._waiting).response()
-        return await collected(attempt, sender, upstream.read_timeout)
+        if sender.plan.body.get("stream"):
+            return await GuardedStream(self._attempt, sender, self._load, self._waiting).response()
+        return await collected(self._attempt, sender, upstream.read_timeout)
+
+    async def _try_with_dropped_tools(self, planner: Planner, plan: Plan, upstream: Upstream) -> httpx.Response | None:
+        """None where the request has dropped no tools, or got no answer with them."""
+        attempt = self._attempt
+        restored = await with_dropped_tools(attempt, planner, plan)
+        if restored is None:
+            return None
+
+        restored_planner, restored_plan = restored
+        attempt.adopt(restored_plan)
+        sender = Sender(attempt, upstream, restored_planner, self._waiting, restored_plan)
+        response = await on_trial(attempt, restored_plan, partial(self._run, sender, upstream))
+        if response is None:
+            log.no_answer_with_tools(attempt.deployment.name)
+            attempt.adopt(plan)
+        return response
 
     async def _plan(self, request: httpx.Request) -> tuple[Planner, Plan] | None:
         attempt = self._attempt
@@ -123,17 +155,29 @@ class GuardTransport(httpx.AsyncBaseTransport):
             self._attempt.error = server_error(failure, plan.body)
             raise
         if response.is_success:
-            self._attempt.plan = plan = await planner.if_window_changed(plan) or plan
+            plan = await planner.if_window_changed(plan) or plan
+            self._attempt.plan = plan = await self._with_session_mends(planner, plan)
             return self._overheard(plan, response)
         error = ErrorReply(response.status_code, await response.aread(), response.headers)
         self._attempt.is_server_down = error.is_loading
         self._attempt.error = server_error(error, plan.body)
         if refusal := servers.read_refusal(error.body):
-            self._attempt.plan = await planner.after_overflow(plan, refusal)
+            plan = await planner.after_overflow(plan, refusal)
+            self._attempt.plan = await self._with_session_mends(planner, plan)
         elif error.status in REFUSALS:
             self._attempt.plan = await planner.after_refusal(plan, error.status, error.text) or plan
             planner.remember_mends()
         raise error
+
+    async def _with_session_mends(self, planner: Planner, observed: Plan) -> Plan:
+        """The observed plan, naming how enforce mode would have shortened the request or put its tools back."""
+        plan = observed
+        if plan.overflow:
+            planner, plan = await Shortener(self._attempt, planner).after_overflow(plan)
+        restored = await with_dropped_tools(self._attempt, planner, plan)
+        if restored:
+            _, plan = restored
+        return replace(observed, mends=plan.mends, overflow=plan.overflow)
 
     def _overheard(self, plan: Plan, response: httpx.Response) -> httpx.Response:
         listener = Listener(self._attempt, plan, response)

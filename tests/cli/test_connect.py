@@ -202,6 +202,11 @@ def test_any_other_client_gets_openais_variables_and_the_sizes(applied, proxy, s
     assert (openai, sizes) == ([proxy.api_base, MASTER_KEY, model], ["40192", "10048", "25120"])
 
 
+def test_only_a_client_that_may_never_compact_is_told_of_trim(connect, serve, thinker):
+    model = serve(thinker)
+    assert ["on_overflow" in str(connect(client, model, "--json").data) for client in ("other", "pi")] == [True, False]
+
+
 def test_a_model_that_a_wildcard_serves_gets_its_window_and_limits(connect, serve, thinker):
     serve(thinker, name="wild/*", params={"model": "hosted_vllm/*"}, max_output_tokens=6000)
     data = connect("pi", "wild/qwen", "--json").data

@@ -60,7 +60,9 @@ class TestEmpty:
     @pytest.mark.parametrize(("temperature", "in_retry"), [(0, None), (0.2, 0.2)])
     def test_the_retry_is_sampled(self, proxy, serve, own, api, temperature, in_retry):
         server = own(FakeLlama(in_turn([Finish()], CALL)))
-        proxy.ask(serve(server), api=api, tools=True, temperature=temperature)
+        model = serve(server)
+        proxy.ask(model, api=api, tools=True, temperature=temperature)
+        assert bool(proxy.lines("a retry is sampled", model)) is (temperature == 0)
         assert [chat.get("temperature") for chat in server.chats] == [temperature, in_retry]
 
     def test_an_empty_reply_is_asked_for_again(self, proxy, serve, own, api, stream):

@@ -105,6 +105,12 @@ class Other(Client):
         }
         return SetUp("", variables)
 
+    def notes(self, target: ProxyModel) -> list[str]:
+        return [
+            "if this client never compacts its history, set on_overflow: trim for the model, "
+            "or send the header x-guards-on-overflow: trim"
+        ]
+
 
 def as_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)

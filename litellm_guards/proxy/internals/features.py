@@ -109,7 +109,7 @@ class LongTimeouts(Feature):
 class Fallbacks(Feature):
     """Finds the fallbacks that LiteLLM would try for a request."""
 
-    loss = "a request waits for a model that is loading, even where a fallback could take it"
+    loss = "a request waits for a model that is loading, or is shortened, even where a fallback could take it"
     are_disabled = Name("litellm.router_utils.fallback_event_handlers:fallbacks_disabled_for_request")
     are_plain_list = Name("litellm.router_utils.fallback_event_handlers:check_non_standard_fallback_format")
     for_groups = Name("litellm.router_utils.fallback_event_handlers:get_fallback_model_group_for_lookup_groups")
@@ -146,6 +146,7 @@ class RouterSettings(Feature):
             "Router.settings",
             "RouterRegistry.router_model_info",
             *(f"RouterSettings.{name}" for name in ("enable_pre_call_checks", "enable_tag_filtering", "fallbacks")),
+            "RouterSettings.context_window_fallbacks",
         ],
     )
 

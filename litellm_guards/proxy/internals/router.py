@@ -48,6 +48,12 @@ class Router:
     def fallbacks(self) -> list[Any]:
         return list(self._setting("fallbacks") or ())
 
+    @property
+    def context_window_fallbacks(self) -> list[Any] | None:
+        """None where they are not set, which is not the same to LiteLLM as an empty list."""
+        chains: list[Any] | None = self._setting("context_window_fallbacks")
+        return chains
+
     def entries(self) -> list[Json]:
         if not self.exists:
             return []
