@@ -387,6 +387,7 @@ class TestRescue:
         broken = Broken(OSError(), words, 500)
         how = {"traits": Traits(fails_on_bad_calls=True), "rescue": True}
         assert play(broken, body={"tools": TOOLS}, **how).steps == steps
+        assert play(*think("a"), broken, **how).steps == steps
         assert play(broken, **how).steps == ["Fail"]
 
     def test_such_an_error_at_the_output_limit_is_a_cut(self):

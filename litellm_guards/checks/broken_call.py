@@ -2,6 +2,7 @@
 
 import re
 
+from litellm_guards.checks import forbidden_call
 from litellm_guards.checks.verdicts import Note, Verdict
 from litellm_guards.core.report import Cause
 from litellm_guards.core.request import may_call
@@ -37,12 +38,16 @@ def check(ended: Ended) -> Verdict | None:
     if not (_PARSER_ERROR.search(error) or _failed_on_a_call(ended, ended.broken)):
         return None
     said = ended.released if ended.body.get("stream") else ""
-    return Note(Cause.BROKEN_CALL, NOTE.format(error=error), said)
+    note = NOTE.format(error=error) if may_call(ended.body) else forbidden_call.NOTE
+    return Note(Cause.BROKEN_CALL, note, said)
 
 
 def _failed_on_a_call(ended: Ended, broken: Broken) -> bool:
     """On a server with a parser for each model, and no end of wordings, any 500 while a call may be on its way."""
-    if not ended.bounds.traits.fails_on_bad_calls or not may_call(ended.body):
+    if not ended.bounds.traits.fails_on_bad_calls:
+        return False
+    # Its parser runs in a request with no tools too. There, wait for a sign that the model was writing at all.
+    if not (may_call(ended.body) or ended.thought or ended.answer):
         return False
     # It shows nothing of a call that it can't parse, so only its words tell that from a model that crashed.
     return broken.status == 500 and not _ABOUT_THE_MACHINE.match(broken.message[:_LEAD])

@@ -81,6 +81,8 @@ class Transcript:
             return False
         if self._word_tokens >= patience or self._tokens_after_call >= _WORDS_AFTER_CALL:
             return True
+        if self._bounds.takes_only_calls:
+            return False
         # A model that is not allowed to stop may write call after call as text. Leave room to ask for a real one.
         return self._holdback.has_whole_call and self._tally.tokens_left < patience
 

@@ -98,9 +98,8 @@ def may_be_delivered(played):
     return allowed
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_calls_are_one_generations_and_the_first_answer_is_never_lost(proxy, serve, own, api, stream, seed):
-    chance = random.Random(f"{api} {stream} {seed}")
+def test_the_calls_are_one_generations_and_the_first_answer_is_never_lost(proxy, serve, own, api, stream):
+    chance = random.Random(f"{api} {stream}")
     played = []
 
     def script(_):
@@ -109,7 +108,7 @@ def test_the_calls_are_one_generations_and_the_first_answer_is_never_lost(proxy,
 
     model = serve(own(FakeLlama(script)), max_thinking_tokens=BUDGET)
     from_a_retry = 0
-    for _ in range(25):
+    for _ in range(60):
         played.clear()
         reply = proxy.ask(model, api=api, stream=stream, tools=tools_for(api, TOOLS))
         tags = [json.loads(arguments)["tag"] for _, arguments in reply.calls]

@@ -54,7 +54,7 @@ def test_an_argument_that_the_schema_forbids_is_sent_back_under_each_prefix(prox
 
 
 def test_a_real_servers_call_that_stays_invalid_goes_on_as_it_came(proxy, serve, own, caller, stream):
-    schema = {"type": "object", "properties": {"path": {"type": "string", "enum": ["tmp"]}}, "required": ["path"]}
+    schema = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path", "unlisted"]}
     tools = [{"type": "function", "function": {"name": "remove", "parameters": schema}}]
     model = serve(relay := own(Relay(caller.url)))
     plain = proxy.ask(model, stream=stream, tools=tools, guards={"rescue": False})
