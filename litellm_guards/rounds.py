@@ -4,11 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from litellm_guards.checks.verdicts import Question, Takes
 from litellm_guards.core import Json
-from litellm_guards.core.report import Action, Cause, Cut, Report
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import Action, Cut, Report
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.ended import Ended
-
-_FAIL_ALIKE_UNLESS_SAMPLED = (Cause.LOOP, Cause.EMPTY)
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Round:
         """The round that puts a question about the `repaired` generation. If that fails, it goes on as it `ended`."""
         following = self._next(ended, cut, takes)
         following.notes += question.messages(repaired)
-        if cut.cause in _FAIL_ALIKE_UNLESS_SAMPLED:
+        if cut.cause.facts.recurs_unless_sampled:
             following.is_sampled = True
         if self.takes is not Takes.CALLS:
             following.text_before_calls = question.text_before_calls(repaired)

@@ -19,7 +19,8 @@ from typing import Any
 from litellm_guards.checks import checks_for
 from litellm_guards.checks.verdicts import CarryOn, Question, Record, Repair, Resend, Steer, Takes
 from litellm_guards.core import Json, request
-from litellm_guards.core.report import LOOP_NOTICE, Action, Cause, Cut, Outcome, Part, Phase, Report, steer
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import LOOP_NOTICE, Action, Cut, Outcome, Part, Phase, Report, steer
 from litellm_guards.generate.calls import before_loop, with_own_ids
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.ended import Ended
@@ -38,7 +39,6 @@ MOST_QUESTIONS = 2
 _WRAP_UP_TOKENS = 48  # with the closing marker
 _LONGEST_WAIT_FOR_SLOT = 2  # seconds
 _PHASES = {Part.THOUGHT: Phase.THINKING, Part.ANSWER: Phase.ANSWERING, Part.CALL: Phase.CALLING}
-_NEVER_ANSWERED = (Cause.LOOP, Cause.STALL, Cause.NO_CALL)  # what comes before such a cut is no answer
 
 
 class State(Enum):
@@ -352,7 +352,7 @@ class Turn:
         if ended.broken:
             return moves + self._close(Fail(ended.broken.error))
 
-        calls, loop = before_loop(ended.calls, ended.bounds.max_repeats)
+        calls, loop = before_loop(ended.calls, ended.settings.max_repeats)
         if loop:
             self._round.report(loop, Action.STOPPED)
         if calls:
@@ -362,7 +362,7 @@ class Turn:
         return moves + self._close(End(finish_reason, self._opening))
 
     def _report_cut(self, cut: Cut, finish_reason: str) -> None:
-        was_answered = self._round.fallback is not None and cut.cause not in _NEVER_ANSWERED
+        was_answered = self._round.fallback is not None and not cut.cause.facts.spoils_answer
         action = Action.ANSWERED if was_answered else Action.STOPPED
         self._round.report(cut, action, steer(cut) if finish_reason == "length" else None)
 

@@ -10,7 +10,8 @@ from litellm_guards.core.traits import Traits
 from litellm_guards.generate.delta import Call, Delta
 from litellm_guards.generate.events import Prepared, PromptEnd
 from litellm_guards.moves import Generate, RenderPrompt
-from litellm_guards.prepare.bounds import Bounds
+from litellm_guards.prepare.bounds import ALL_OFF, Bounds
+from litellm_guards.settings import Settings
 from litellm_guards.turn import Turn
 
 CARRIES = Traits(can_carry_on=True)
@@ -45,10 +46,11 @@ def _word(move: Any) -> str:
 def play(
     *events: Any, body: Json | None = None, traits: Traits = CARRIES, prompt_end: str = "", **bounds: Any
 ) -> Played:
-    """A number among the events moves the clock to that time."""
+    """A number among the events moves the clock to that time. `bounds` are fields of `Bounds`, or settings."""
     request = {"messages": [{"role": "user", "content": "Hi"}], "stream": True} | (body or {})
     played = Played(Turn(request, only_observes=bounds.pop("observes", False)))
-    first = Bounds(traits=traits, wrap_up=wrap_up(request), **bounds)
+    settings = {name: bounds.pop(name) for name in Settings.model_fields if name in bounds}
+    first = Bounds(ALL_OFF.model_copy(update=settings), traits=traits, wrap_up=wrap_up(request), **bounds)
     first = first.waiting_for_call() if demands_call(request) else first
     waiting, now = [*reversed(events), Prepared(first)], 0.0
     while waiting:

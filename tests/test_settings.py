@@ -2,8 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from litellm_guards.config import base_settings
-from litellm_guards.settings import SettingError, Settings, read_environment, read_headers, read_metadata
+from litellm_guards.config import SettingError, base_settings, entry_settings, read_headers, read_metadata
+from litellm_guards.settings import Settings
+
+
+def of_qwen(guards):
+    return entry_settings(Settings(), {"model_name": "qwen", "model_info": {"guards": guards}})
 
 
 @pytest.fixture(params=["environment", "callback_settings", "model_info"])
@@ -13,11 +17,11 @@ def read(request, monkeypatch):
     def read(name, value):
         if request.param == "environment":
             monkeypatch.setenv(f"GUARDS_{name.upper()}", value)
-            settings, problems, _ = read_environment()
+            settings, problems, _ = base_settings(None)
         elif request.param == "callback_settings":
             settings, problems, _ = base_settings({"guards": {name: value}})
         else:
-            settings, problems = Settings().with_model_info({name: value}, "qwen")
+            settings, problems = of_qwen({name: value})
         return getattr(settings, name, None), " ".join(map(str, problems))
 
     return read
@@ -67,14 +71,14 @@ def test_a_bad_value_is_named_with_its_cause(read, name, typed, cause):
 
 
 def test_yamls_bare_words():
-    assert Settings().with_model_info({"mode": False}, "qwen")[0].mode == "off"
-    assert "should be a number" in str(Settings().with_model_info({"context_cap": True}, "qwen")[1])
+    assert of_qwen({"mode": False})[0].mode == "off"
+    assert "should be a number" in str(of_qwen({"context_cap": True})[1])
 
 
 @pytest.mark.parametrize("variable", ["GUARDS_PORT", "GUARDS_SERVICE_HOST", "GUARDS_PORT_4000_TCP_ADDR"])
 def test_what_kubernetes_injects_is_no_problem(monkeypatch, variable):
     monkeypatch.setenv(variable, "tcp://10.0.0.1:4000")
-    assert read_environment()[1:] == ([], [variable])
+    assert base_settings(None)[1:] == ([], [variable])
 
 
 def test_a_header_may_tighten_any_limit_and_loosen_none():
@@ -119,7 +123,7 @@ def test_a_huge_header_gets_a_short_error():
     ],
 )
 def test_a_hint_is_right_or_is_not_given(typed, meant):
-    [problem] = Settings().with_model_info({typed: 5}, "qwen")[1]
+    [problem] = of_qwen({typed: 5})[1]
     assert str(problem).endswith(f"no such setting; did you mean {meant}?" if meant else "no such setting")
 
 
@@ -137,7 +141,7 @@ def test_the_turn_log_is_one_writable_file_for_the_whole_proxy(monkeypatch, tmp_
     monkeypatch.setenv("GUARDS_TURN_LOG", "/no/such/folder/turns.jsonl")
     problems = base_settings({"guards": {"turn_log": str(tmp_path)}})[1]
     assert [str(problem).endswith("can't write a file there") for problem in problems] == [True, True]
-    assert "callback_settings.guards" in str(Settings.model_construct().with_model_info({"turn_log": "t"}, "qwen")[1])
+    assert "callback_settings.guards" in str(of_qwen({"turn_log": "t"})[1])
 
 
 LIMITS = ("max_output_tokens", "max_thinking_tokens", "max_turn_seconds", "max_silence_seconds", "max_repeats")

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from litellm_guards import checks
+from litellm_guards.core.causes import Cause
 from litellm_guards.core.families import FAMILIES
-from litellm_guards.core.report import LOOP_NOTICE, WRAP_UP, WRAP_UP_OF_A_QUESTION, WRAP_UP_WITH_TOOLS, Cause
+from litellm_guards.core.report import LOOP_NOTICE, WRAP_UP, WRAP_UP_OF_A_QUESTION, WRAP_UP_WITH_TOOLS
 from litellm_guards.core.traits import InPlace, Traits
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.events import Broken, Finish, PromptCounted, Refused, Tick
@@ -162,7 +163,7 @@ class TestInPlace:
         assert self.play(*think("c" * 20), *say("a" * 99), limit=limit(40), limit_has_slack=True).text == "a" * 38
 
     def test_at_a_deadline_a_silent_server_is_given_up_on_in_time_for_a_second_request(self):
-        how = {"seconds": 10, "wants_answer": True, "in_place": InPlace.ON_DEMAND}
+        how = {"max_turn_seconds": 10, "wants_answer": True, "in_place": InPlace.ON_DEMAND}
         waiting = play(*think("a"), 7, Tick(), **how)
         assert (waiting.steps, waiting.turn.alarm) == (["EndThought"], 7.75)
         assert play(*think("a"), 7, Tick(), 7.75, Tick(), **how).steps == ["EndThought", "carry on"]
@@ -193,12 +194,12 @@ class TestAThoughtThatTheTemplateOpened:
         assert (played.report is not None) == is_cut
 
     def test_it_is_cut_for_a_loop_as_soon_as_any_thought(self):
-        played = play(*say([" again"] * 800), prompt_end="<think>", traits=RENDERS, detect_loops=True)
+        played = play(*say([" again"] * 800), prompt_end="<think>", traits=RENDERS, loop_detection=True)
         assert (played.report, played.turn.report.as_json()["unmarked_thought"]) == (
             ("loop", "stopped", "thought"),
             True,
         )
-        assert play(*say([" again"] * 800), traits=RENDERS, detect_loops=True).report is None
+        assert play(*say([" again"] * 800), traits=RENDERS, loop_detection=True).report is None
 
     def test_a_turn_that_ends_in_it_is_an_empty_one(self):
         played = play(
@@ -219,27 +220,31 @@ class TestAThoughtThatTheTemplateOpened:
 
 class TestTime:
     def test_the_deadline_is_a_time_out_before_the_first_token_and_a_cut_after_it(self):
-        [waiting] = play(10, Tick(), seconds=10).moves
+        [waiting] = play(10, Tick(), max_turn_seconds=10).moves
         assert "max_turn_seconds (10 s)" in str(waiting.error)
-        assert play(*say("a"), 10, Tick(), seconds=10).report == ("deadline", "stopped", "answer")
+        assert play(*say("a"), 10, Tick(), max_turn_seconds=10).report == ("deadline", "stopped", "answer")
 
     @pytest.mark.parametrize(("first_token", "cut_at"), [(0, 4.2), (4.5, 5.55)])
     def test_a_thought_gets_its_share_of_the_time_left_at_its_first_token(self, first_token, cut_at):
-        assert play(first_token, *think("a"), seconds=6, wants_answer=True).turn.alarm == pytest.approx(cut_at)
+        assert play(first_token, *think("a"), max_turn_seconds=6, wants_answer=True).turn.alarm == pytest.approx(cut_at)
 
     def test_silence_is_a_stall_only_after_a_generations_first_token(self):
-        assert play(silence=5).turn.alarm == play(*think("a"), silence=5, budget=1, wants_answer=True).turn.alarm == inf
-        played = play(*say("a"), 2, *say("b"), 7, Tick(), silence=5)
+        assert (
+            play(max_silence_seconds=5).turn.alarm
+            == play(*think("a"), max_silence_seconds=5, budget=1, wants_answer=True).turn.alarm
+            == inf
+        )
+        played = play(*say("a"), 2, *say("b"), 7, Tick(), max_silence_seconds=5)
         assert "max_silence_seconds (5 s)" in str(played.moves[0].error)
         assert played.report == ("stall", "stopped", "answer")
 
     def test_empty_deltas_are_silence_too(self):
-        assert play(*say("a"), 6, Delta(tokens=0), silence=5).report[0] == "stall"
+        assert play(*say("a"), 6, Delta(tokens=0), max_silence_seconds=5).report[0] == "stall"
 
     @pytest.mark.parametrize(("buffers_calls", "tools", "alarm"), [(True, TOOLS, 61), (False, TOOLS, 6), (True, [], 6)])
     def test_a_server_that_may_be_writing_a_call_gets_twelve_times_as_long(self, buffers_calls, tools, alarm):
         how = {"traits": Traits(buffers_calls=buffers_calls), "body": {"tools": tools}}
-        assert play(*say("a"), 1, *say("b"), silence=5, limit=limit(100), **how).turn.alarm == alarm
+        assert play(*say("a"), 1, *say("b"), max_silence_seconds=5, limit=limit(100), **how).turn.alarm == alarm
 
 
 class TestLimit:
@@ -315,7 +320,7 @@ class TestCalls:
 
     def test_five_equal_ones_and_any_number_of_different_ones_pass(self):
         calls = [call("read", json.dumps({"a": max(index, 4)}), index) for index in range(300)]
-        played = play(*calls, Finish("tool_calls"), max_repeats=5, detect_loops=True)
+        played = play(*calls, Finish("tool_calls"), max_repeats=5, loop_detection=True)
         assert (len(played.calls), played.report) == (300, None)
 
 
@@ -423,7 +428,7 @@ class TestRescue:
         ids=["empty", "a loop", "a broken call", "the budget"],
     )
     def test_only_a_retry_that_would_fail_in_the_same_way_is_sampled(self, first, is_sampled):
-        played = play(*first, traits=Traits(), rescue=True, detect_loops=True, wants_answer=True, budget=900)
+        played = play(*first, traits=Traits(), rescue=True, loop_detection=True, wants_answer=True, budget=900)
         assert played.moves[0].is_sampled is is_sampled
 
     def test_no_other_error_is_asked_about(self):
@@ -479,7 +484,7 @@ class TestRescue:
     [({}, True), ({"response_format": {"type": "json_object"}}, False), ({"grammar": "root ::= .*"}, False)],
 )
 def test_an_answer_that_is_cut_as_a_loop_says_so_unless_a_format_forbids_it(body, says_why):
-    played = play(*say([" and again"] * 2000), body=body, detect_loops=True)
+    played = play(*say([" and again"] * 2000), body=body, loop_detection=True)
     assert (played.steps, played.text.endswith(f"again\n\n{LOOP_NOTICE}")) == (["length"], says_why)
 
 
@@ -493,7 +498,7 @@ any_bounds = st.fixed_dictionaries(
     {
         "limit": st.none() | st.builds(limit, st.integers(1, 40), st.booleans()),
         "budget": st.integers(0, 9),
-        "seconds": st.integers(0, 40),
+        "max_turn_seconds": st.integers(0, 40),
         "max_repeats": st.integers(0, 2),
         "wants_answer": st.booleans(),
         "rescue": st.booleans(),

@@ -35,7 +35,7 @@ OF_THE_ANSWER: list[Check] = [
 
 def checks_for(ended: Ended, open_question: Question | None) -> list[Check]:
     """In the order in which they are run. `open_question` is the one that the generation replies to."""
-    if not ended.bounds.rescue:
+    if not ended.settings.rescue:
         return [cut_thought.check]  # which `on_thinking_cut` turns on and off
     if open_question is None:
         return [*OF_THE_ENDING, *OF_THE_ANSWER]

@@ -4,7 +4,7 @@ import re
 
 from litellm_guards.checks import forbidden_call
 from litellm_guards.checks.verdicts import Note, Verdict
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 from litellm_guards.core.request import may_call
 from litellm_guards.generate.ended import Ended
 from litellm_guards.generate.events import Broken

@@ -1,7 +1,7 @@
 """llama.cpp's slots share one KV cache, and ran out of it together. That is no overflow: alone, the request fits."""
 
 from litellm_guards.checks.verdicts import Resend, Verdict
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 from litellm_guards.generate.ended import Ended
 
 _WORDING = "Context size has been exceeded"

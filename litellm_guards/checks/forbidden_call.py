@@ -4,7 +4,7 @@ The generation has left out the calls that were forbidden. What is left to do is
 """
 
 from litellm_guards.checks.verdicts import Decline, Note, Repair, Verdict
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 from litellm_guards.core.request import takes_calls
 from litellm_guards.generate.ended import Ended
 from litellm_guards.generate.holdback import MOST_HELD

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from litellm_guards.checks.verdicts import Question, Repair, Takes, Verdict
 from litellm_guards.core import Json
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 from litellm_guards.generate.delta import Call
 from litellm_guards.generate.ended import Ended
 from litellm_guards.prepare.history import is_json

@@ -11,7 +11,8 @@ from litellm_guards.checks.demand import Demand, is_plain_yes
 from litellm_guards.checks.verdicts import Decline, Note, Question, Record, Repair, Takes, Verdict, exchange
 from litellm_guards.checks.written_calls import WrittenCalls, as_made, written_calls
 from litellm_guards.core import Json, request
-from litellm_guards.core.report import WRAP_UP_OF_A_QUESTION, Cause
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import WRAP_UP_OF_A_QUESTION
 from litellm_guards.generate.ended import Ended
 from litellm_guards.generate.holdback import MOST_HELD
 from litellm_guards.tools.finder import passages

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import ClassVar, Union
 
 from litellm_guards.core import Json
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 from litellm_guards.generate.delta import Call
 from litellm_guards.generate.ended import Ended
 

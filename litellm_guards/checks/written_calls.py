@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 from litellm_guards.generate.calls import NO_ID
 from litellm_guards.generate.delta import Call
 from litellm_guards.generate.ended import Ended

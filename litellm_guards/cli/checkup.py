@@ -12,13 +12,13 @@ from litellm_guards.cli.misplaced import misplaced_in_entry
 from litellm_guards.cli.probe import probed
 from litellm_guards.cli.served import check_model
 from litellm_guards.cli.tuning import budget_within
-from litellm_guards.config import entry_settings
+from litellm_guards.config import SettingError, entry_settings
 from litellm_guards.core.request import client_limit, whole_number
 from litellm_guards.core.window import Window
 from litellm_guards.deployments.watcher import Watcher
 from litellm_guards.servers import BY_PREFIX, scope
 from litellm_guards.servers.server import NoAnswer, Server
-from litellm_guards.settings import SettingError, Settings
+from litellm_guards.settings import Settings
 
 _CHAT_MODES = (None, "chat", "completion", "responses")
 

@@ -3,7 +3,8 @@
 from litellm_guards.cli.failures import trouble_of
 from litellm_guards.cli.turn_figures import count, figure, time_taken, tokens_used
 from litellm_guards.cli.window_flags import shrinking
-from litellm_guards.core.report import RESCUES, Action, Cause, Part, Phase
+from litellm_guards.core.causes import Cause, facts_of
+from litellm_guards.core.report import Action, Part, Phase
 from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.telemetry.record import (
     DROPPED_TOOLS,
@@ -14,66 +15,6 @@ from litellm_guards.telemetry.record import (
     Intervention,
     Record,
 )
-
-_MAY_BE_ANSWERED = (Cause.THINKING_BUDGET, Cause.ANSWER_ROOM, Cause.LOOP, Cause.DEADLINE)
-_RESCUE = "The setting rescue turns such rescues on or off."
-CAUSES: dict[str, tuple[str, str]] = {
-    Cause.THINKING_BUDGET: (
-        "The model used up its thinking budget of {limit} tokens.",
-        "The setting is max_thinking_tokens. effort_budgets or a budget in the request can lower it.",
-    ),
-    Cause.ANSWER_ROOM: (
-        "After {used} tokens of thinking, the model reached the part of its output limit that is kept for the answer.",
-        "A higher thinking budget would not help. Raise the client's max_tokens, max_output_tokens or the context "
-        "window, whichever is lowest.",
-    ),
-    Cause.LOOP: (
-        "The model kept repeating itself in its {part}.",
-        "The setting is loop_detection for text, and max_repeats for tool calls.",
-    ),
-    Cause.DEADLINE: (
-        "The turn ran out of time in the model's {part}, after {used} of its {limit} seconds.",
-        "The setting is max_turn_seconds.",
-    ),
-    Cause.OUTPUT_CAP: (
-        "The model reached the cap of {limit} output tokens in its {part}.",
-        "The setting is max_output_tokens. If that is higher, the cap is the server's own, such as llama.cpp's -n.",
-    ),
-    Cause.CONTEXT_WINDOW: (
-        "The context window filled up in the model's {part}, after {used} tokens of output.",
-        "Compact the conversation, or start the server with a larger window. context_cap can hold the window lower.",
-    ),
-    Cause.CLIENT_LIMIT: (
-        "The model reached the client's own limit of {limit} output tokens in its {part}.",
-        "That is max_tokens in the request or in the deployment's litellm_params, and no setting of the guard.",
-    ),
-    Cause.EMPTY: ("The model stopped with no answer and no tool call.", _RESCUE),
-    Cause.LEAKED_CALL: (
-        "The model wrote what looks like a tool call as text, and the server did not parse it.",
-        f"{_RESCUE} If this is frequent, give the server a tool parser that fits the model.",
-    ),
-    Cause.BROKEN_CALL: ("The server could not parse the model's tool call.", _RESCUE),
-    Cause.INVALID_CALL: ("The model made a tool call that the declared tools rule out.", _RESCUE),
-    Cause.NO_CALL: ("The model made no tool call, though it had announced one or tool_choice demanded one.", _RESCUE),
-    Cause.CACHE_FULL: (
-        "The server's slots share one KV cache, and ran out of it together. Alone, this request fits.",
-        f"{_RESCUE} If this is frequent, give llama-server a larger -c or fewer slots with -np.",
-    ),
-    Cause.STALL: (
-        "The server sent nothing for {used} seconds, in the middle of the model's {part}.",
-        "The setting is max_silence_seconds.",
-    ),
-}
-"""What happened, and what governs it."""
-
-_RESCUED: dict[str, str] = {
-    Cause.EMPTY: "had the model go on, to get an answer",
-    Cause.LEAKED_CALL: "turned it into a real call, and where there was any doubt the model had the last word",
-    Cause.BROKEN_CALL: "told the model what went wrong, and had it try again",
-    Cause.INVALID_CALL: "repaired the call, or had the model correct it",
-    Cause.NO_CALL: "asked the model for the call",
-    Cause.CACHE_FULL: "sent the request again",
-}
 
 MENDS = {
     "system_message": "a second or late system message, so it was merged or sent as the user's text",
@@ -241,8 +182,9 @@ def _mend(name: str) -> str:
 
 
 def _cut(cut: Intervention, turn: Record) -> str:
-    what, setting = CAUSES.get(cut.cause, ("The turn had a fault that this release of the command doesn't know.", ""))
-    what = what.format(limit=figure(cut.limit), used=figure(cut.used), part=_PARTS.get(cut.cut_in, "output"))
+    facts = facts_of(cut.cause)
+    setting = facts.setting
+    what = facts.happened.format(limit=figure(cut.limit), used=figure(cut.used), part=_PARTS.get(cut.cut_in, "output"))
     if turn.is_running and not turn.observed and cut is turn.cuts[-1]:  # its action is not settled yet
         return f"{what} The guard is trying to save the turn ({cut.cause}). {setting}".strip()
     if cut.action == Action.STOPPED and _cuts_thinking(cut):
@@ -252,7 +194,7 @@ def _cut(cut: Intervention, turn: Record) -> str:
 
 
 def _cuts_thinking(cut: Intervention) -> bool:
-    return cut.cut_in == Part.THOUGHT and cut.cause in _MAY_BE_ANSWERED
+    return cut.cut_in == Part.THOUGHT and facts_of(cut.cause).leaves_room_to_answer
 
 
 def _action(cut: Intervention) -> str:
@@ -267,8 +209,9 @@ def _action(cut: Intervention) -> str:
 
 
 def _how_saved(cut: Intervention) -> str:
-    if cut.cause in RESCUES:
-        return _RESCUED[cut.cause]
+    rescue = facts_of(cut.cause).rescue
+    if rescue:
+        return rescue
     if _cuts_thinking(cut):
         return "ended the thinking there, and had the model answer"
     return "delivered what there was"

@@ -8,7 +8,8 @@ from litellm_guards.cli.rereading import Rereading
 from litellm_guards.cli.selection import Selection
 from litellm_guards.cli.tuning import Traffic
 from litellm_guards.cli.turn_file import TurnFile
-from litellm_guards.core.report import RESCUES, Action
+from litellm_guards.core.causes import RESCUES
+from litellm_guards.core.report import Action
 from litellm_guards.telemetry.record import Record
 
 

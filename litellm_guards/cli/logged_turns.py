@@ -9,7 +9,8 @@ from litellm_guards.cli.attempts import by_request
 from litellm_guards.cli.failures import trouble_of
 from litellm_guards.cli.turn_file import TurnFile
 from litellm_guards.cli.window_flags import shrinking
-from litellm_guards.core.report import Action, Cause, Part
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import Action, Part
 from litellm_guards.telemetry.record import Intervention, Record
 
 

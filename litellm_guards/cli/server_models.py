@@ -27,7 +27,7 @@ KEY_VARIABLE = "LLAMA_API_KEY"  # llama-server reads its own key from this too
 ServerKey = Annotated[str, typer.Option(envvar=KEY_VARIABLE, help="The server's key.", show_default=False)]
 _GIVE_A_KEY = f"set {KEY_VARIABLE} to its key, or pass --key"
 _TIMEOUT_SECONDS = 10
-_DEFAULTS = Settings.model_construct(probe_timeout_seconds=_TIMEOUT_SECONDS)
+_DEFAULTS = Settings(probe_timeout_seconds=_TIMEOUT_SECONDS)
 
 
 @dataclass(frozen=True)

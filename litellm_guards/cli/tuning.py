@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from litellm_guards.core.report import RESCUES, Action, Cause, Part
+from litellm_guards.core.causes import RESCUES, Cause
+from litellm_guards.core.report import Action, Part
 from litellm_guards.telemetry.record import Failure, Record
 
 BUDGETS = (500, 1000, 2000, 4000, 8000, 16000, 32000, 64000)

@@ -11,7 +11,7 @@ from litellm_guards.client.inline import Parts, ThoughtMover, put
 from litellm_guards.client.steering import MOST_STEERS, NOTES_CHARACTERS, Decision, Steering, notes
 from litellm_guards.client.turn import Turn, TurnReader
 from litellm_guards.core import Json
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 
 _ANSWER_HEADER = "x-guards-on-thinking-cut"
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from litellm_guards.core import Json
-from litellm_guards.core.report import RESCUES, Action, Cause
+from litellm_guards.core.causes import RESCUES, Cause
+from litellm_guards.core.report import Action
 
 MOST_STEERS = 3
 NOTES_CHARACTERS = 4000

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from litellm_guards.core import Json
+from litellm_guards.core.causes import Cause
 from litellm_guards.core.request import demands_call, may_call
 
 WRAP_UP = "\n\nI have thought enough, so I will stop here and give my answer now.\n"
@@ -22,31 +23,6 @@ def wrap_up(body: Json) -> str:
     if demands_call(body):
         return WRAP_UP_TO_CALL
     return WRAP_UP_WITH_TOOLS if may_call(body) else WRAP_UP
-
-
-class Cause(StrEnum):
-    THINKING_BUDGET = "thinking_budget"
-    ANSWER_ROOM = "answer_room"
-    LOOP = "loop"
-    DEADLINE = "deadline"
-    OUTPUT_CAP = "output_cap"
-    CONTEXT_WINDOW = "context_window"
-    CLIENT_LIMIT = "client_limit"
-    EMPTY = "empty"
-    LEAKED_CALL = "leaked_call"
-    BROKEN_CALL = "broken_call"
-    INVALID_CALL = "invalid_call"
-    NO_CALL = "no_call"
-    CACHE_FULL = "cache_full"
-    STALL = "stall"
-
-    @property
-    def is_rescue(self) -> bool:
-        """Whether the turn died by itself, and not at a limit of ours."""
-        return self in RESCUES
-
-
-RESCUES = (Cause.EMPTY, Cause.LEAKED_CALL, Cause.BROKEN_CALL, Cause.INVALID_CALL, Cause.NO_CALL, Cause.CACHE_FULL)
 
 
 class Action(StrEnum):
@@ -78,14 +54,6 @@ class Cut:
 
 LOOP_NOTICE = "[This reply was cut off because the model kept repeating itself.]"
 ACT_NOW = "Do not start over or think at length. Give your answer, or make your next tool call, now."
-_WHY = {
-    Cause.THINKING_BUDGET: "it used up its thinking budget",
-    Cause.ANSWER_ROOM: "it was about to reach the output limit",
-    Cause.LOOP: "it kept repeating itself",
-    Cause.DEADLINE: "it ran out of time",
-    Cause.OUTPUT_CAP: "it reached the output limit",
-    Cause.CLIENT_LIMIT: "it reached the output limit",
-}
 _STEERS = {
     Part.THOUGHT: "Your reasoning was cut off because {why}. " + ACT_NOW,
     Part.ANSWER: "Your reply was cut off because {why}. Continue from exactly where it stopped, and keep it short.",
@@ -101,9 +69,12 @@ _LOOP_STEERS = _STEERS | {
 
 
 def steer(cut: Cut) -> str | None:
-    """None where no message can help: a full window needs compaction."""
+    """The message that gets a model going again after this cut, if one can."""
+    why = cut.cause.facts.told_to_model
+    if why is None:
+        return None
     steers = _LOOP_STEERS if cut.cause is Cause.LOOP else _STEERS
-    return steers[cut.part].format(why=_WHY[cut.cause]) if cut.cause in _WHY else None
+    return steers[cut.part].format(why=why)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from litellm_guards.core.report import Cut, Part
 from litellm_guards.generate.delta import Call, Delta
 from litellm_guards.generate.events import Broken
 from litellm_guards.prepare.bounds import Bounds
+from litellm_guards.settings import Settings
 from litellm_guards.tools.declared import Tools
 
 BROKEN_OFF = ("abort", "error", "content_filter")
@@ -25,7 +26,7 @@ class Ended:
     """The client's request."""
     tools: Tools
     bounds: Bounds
-    """The limits and settings that it ran under."""
+    """The limits that it ran under."""
     thought: str
     answer: str
     """All of its text but the thought."""
@@ -52,6 +53,10 @@ class Ended:
     """Whether the client would rather have an answer than a cut thought."""
     thoughts_end: tuple[Delta, ...] = ()
     """The wrap-up that closes the thought for the client, should an answer follow."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.bounds.settings
 
     @property
     def stopped_by_itself(self) -> bool:

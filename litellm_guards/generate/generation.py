@@ -10,7 +10,8 @@ from dataclasses import replace
 from math import inf
 
 from litellm_guards.core import Json, families, request
-from litellm_guards.core.report import Cause, Cut, Part
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import Cut, Part
 from litellm_guards.core.traits import InPlace
 from litellm_guards.generate.calls import before_loop, loop_cut
 from litellm_guards.generate.delta import Call, Delta
@@ -151,11 +152,11 @@ class Generation:
         if now < self.alarm:
             return []
         if self.timing.last_token_at is None:
-            error = OutOfTime(f"no token came within max_turn_seconds ({self.bounds.seconds:g} s)")
+            error = OutOfTime(f"no token came within max_turn_seconds ({self.bounds.settings.max_turn_seconds:g} s)")
             return self._end("error", broken=Broken(error))
         if now >= self._deadline:
             return self._end("length", self._deadline_cut(now))
-        silence = self.bounds.silence
+        silence = self.bounds.settings.max_silence_seconds
         seconds = round(now - self.timing.last_token_at, 2)
         error = OutOfTime(f"the model's server was silent for {seconds:g} s, past max_silence_seconds ({silence:g} s)")
         return self._end("error", Cut(Cause.STALL, silence, seconds, self.transcript.part), Broken(error))
@@ -183,7 +184,7 @@ class Generation:
     def _cut_due(self, now: float) -> Cut | None:
         transcript = self.transcript
         if transcript.calls.is_looping:
-            return loop_cut(self.bounds.max_repeats)
+            return loop_cut(self.bounds.settings.max_repeats)
         if transcript.part is Part.THOUGHT and 0 < self._budget <= self.tally.thinking:
             cause = Cause.THINKING_BUDGET if self._budget == self.bounds.budget else Cause.ANSWER_ROOM
             return self.tally.thought_cut(cause, self._budget)
@@ -196,7 +197,12 @@ class Generation:
         return self.tally.cut_while_writing(transcript.part)
 
     def _deadline_cut(self, now: float) -> Cut:
-        return Cut(Cause.DEADLINE, self.bounds.seconds, round(now - self.timing.started, 2), self.transcript.part)
+        return Cut(
+            Cause.DEADLINE,
+            self.bounds.settings.max_turn_seconds,
+            round(now - self.timing.started, 2),
+            self.transcript.part,
+        )
 
     def _loop_cut(self) -> Cut:
         if self.transcript.part is Part.THOUGHT:
@@ -220,7 +226,7 @@ class Generation:
     def _deadline(self) -> float:
         """Earlier for a thought that an answer should follow."""
         may_be_thinking = self.transcript.part is Part.THOUGHT or self.transcript.bare
-        if self.bounds.seconds and may_be_thinking and self._wants_answer:
+        if self.bounds.settings.max_turn_seconds and may_be_thinking and self._wants_answer:
             return self.timing.thought_deadline
         return self.timing.deadline
 
@@ -236,7 +242,7 @@ class Generation:
         is_whole = not (cut or reason in BROKEN_OFF)
         released, held = transcript.end(is_whole=is_whole)
 
-        calls, loop = before_loop(self._whole_calls(broken, is_whole=is_whole), self.bounds.max_repeats)
+        calls, loop = before_loop(self._whole_calls(broken, is_whole=is_whole), self.bounds.settings.max_repeats)
         if loop:
             reason = "tool_calls"
             cut = loop
@@ -270,7 +276,7 @@ class Generation:
         # A client that gets an error sends the request again, and would then run these twice.
         if broken:
             return []
-        if self.bounds.rescue or self.bounds.is_stuck:
+        if self.bounds.settings.rescue or self.bounds.is_stuck:
             if self._body.get("tool_choice") == "none":
                 return []
             # With no tools declared, a whole reply is left to the checks. A cut one can't be asked for again.

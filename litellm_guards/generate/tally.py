@@ -2,7 +2,8 @@
 
 from math import inf
 
-from litellm_guards.core.report import Cause, Cut, Part
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import Cut, Part
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.events import Finish
 from litellm_guards.generate.usage import Usage

@@ -12,12 +12,12 @@ _MOST_SILENCES = 12  # the longest wait for a call that the server may be buffer
 class Timing:
     def __init__(self, bounds: Bounds, started: float) -> None:
         self.started = started
-        self.deadline = started + bounds.seconds if bounds.seconds else inf
+        self.deadline = started + bounds.settings.max_turn_seconds if bounds.settings.max_turn_seconds else inf
         self.thought_deadline = self.deadline
         """For a thought that will be carried on."""
         self.last_token_at: float | None = None
         """None until the first token."""
-        self._silence = bounds.silence or inf
+        self._silence = bounds.settings.max_silence_seconds or inf
         self.seconds_per_token = 0.0
         """Zero until the second delta."""
         self._first_token_at = started

@@ -39,7 +39,7 @@ class Transcript:
         self.bare: BareContent | None = None
         """The content so far, for as long as it may turn out to be such a thought."""
         self.inline = InlineThoughts()
-        self.calls = Calls(bounds.max_repeats)
+        self.calls = Calls(bounds.settings.max_repeats)
 
         self._bounds = bounds
         self._body = body
@@ -50,7 +50,7 @@ class Transcript:
         self._loops = _loop_detectors()
         self._wrap_up = WrapUpFilter(bounds.wrap_up) if bounds.follows_thought else None
         # None where text is never taken for a call, and from the first call that the server parses.
-        self._holdback = Holdback(tools) if bounds.rescue and request.is_free_to_call(body) else None
+        self._holdback = Holdback(tools) if bounds.settings.rescue and request.is_free_to_call(body) else None
         # Tokens that the server counted before their text came.
         self._unplaced_tokens = 0
         # Where the turn needs a call: the tokens of the answer that are plain words, and that follow a call as text.
@@ -157,7 +157,7 @@ class Transcript:
             self.inline.expect_no_more()  # this server takes the markers out itself
             self.bare = None
         elif self.may_be_open and self._could_be_thought(delta, tokens):
-            self.bare = BareContent(detect_loops=self._bounds.detect_loops)
+            self.bare = BareContent(detect_loops=self._bounds.settings.loop_detection)
         self.may_be_open = False
 
         marked, thought, answer = self.inline.feed(delta.content) if delta.content else ("", "", "")
@@ -215,7 +215,7 @@ class Transcript:
 
     def _place(self, marked: str, thought: str, answer: str, tokens: int) -> None:
         """Note a piece of text. It is judged by how it ends, so one that closes a thought is never cut for it."""
-        detect_loops = self._bounds.detect_loops
+        detect_loops = self._bounds.settings.loop_detection
         if marked:
             self._tally.thinking += round(tokens * len(marked) / (len(marked) + len(answer)))
             self._thought.append(thought)
@@ -254,7 +254,7 @@ class Transcript:
             frame = None
             if len(self.calls) > calls_before:
                 self._loops[Part.CALL] = LoopDetector(in_thought=False)
-            if self._bounds.detect_loops:
+            if self._bounds.settings.loop_detection:
                 self._loops[Part.CALL].feed(fragment.arguments)
         return released
 

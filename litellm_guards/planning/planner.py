@@ -335,21 +335,16 @@ class Planner:
         return bounds
 
     def _all_bounds(self, measured: _Measured, limit: Limit | None) -> Bounds:
-        settings = self._settings
         window = measured.window
         room = None
         if window and measured.counted_prompt is not None:
             room = window - measured.counted_prompt
         return Bounds(
+            settings=self._settings,
             limit=limit,
             budget=self._attempt.budget,
-            seconds=settings.max_turn_seconds,
-            silence=settings.max_silence_seconds,
-            max_repeats=settings.max_repeats,
-            detect_loops=settings.loop_detection,
             wants_answer=self._attempt.wants_answer,
             wrap_up=wrap_up(self._body),
-            rescue=settings.rescue,
             is_stuck=self._stop_note is not None,
             live_window=self._attempt.window.live,
             room=room,
@@ -457,7 +452,7 @@ def _for_server(body: Json, backend: Backend, bounds: Bounds, *, streams: bool) 
     if streams:
         body = backend.streamed(body)
     # Under `tool_choice: none` this server would drop the tools, and so its cache. A check keeps any call back.
-    if bounds.is_stuck and bounds.rescue and not backend.shows_forbidden_tools:
+    if bounds.is_stuck and bounds.settings.rescue and not backend.shows_forbidden_tools:
         return {key: value for key, value in body.items() if key != "tool_choice"}
     return body
 

@@ -5,19 +5,22 @@ from dataclasses import dataclass, field, replace
 from litellm_guards.core.report import WRAP_UP
 from litellm_guards.core.traits import InPlace, Traits
 from litellm_guards.prepare.limit import STARVED_LIMIT, Limit
+from litellm_guards.settings import Settings
 
 _MOST_WORDS = 512
+ALL_OFF = Settings(max_silence_seconds=0, max_repeats=0, loop_detection=False, rescue=False)
+"""For a generation that the guard only passes on."""
 
 
 @dataclass(frozen=True)
 class Bounds:
+    """The planner makes these for each generation, and the `Turn` holds the generation to them."""
+
+    settings: Settings = ALL_OFF
+    """The request's. For the output limit and the thinking budget, go by `limit` and `budget`."""
     traits: Traits = field(default_factory=Traits)
     limit: Limit | None = None
     budget: int = 0
-    seconds: float = 0
-    silence: float = 0
-    max_repeats: int = 0
-    detect_loops: bool = False
     wants_answer: bool = False
     """Whether a cut thought should be carried on."""
     wrap_up: str = WRAP_UP
@@ -29,7 +32,6 @@ class Bounds:
     """How the request has prepared the server to end that thought itself."""
     limit_has_slack: bool = False
     """Whether the limit was sent higher than it is, for the tokens that ending a thought in place takes."""
-    rescue: bool = False
     words_before_call: int = 0
     """Where the turn needs a call: how many tokens of other text are waited out. Under `tool_choice: required`,
     llama.cpp lets a model write words, but never stop."""

@@ -2,8 +2,8 @@
 
 import sys
 
+from litellm_guards.config import SettingError
 from litellm_guards.proxy import compatibility
-from litellm_guards.settings import SettingError
 from litellm_guards.telemetry.log import logger
 
 __all__ = ["guards"]

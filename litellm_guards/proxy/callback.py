@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import HTTPException
 from litellm.integrations.custom_logger import CustomLogger
 
+from litellm_guards.config import SettingError, read_headers
 from litellm_guards.core import Json
 from litellm_guards.planning import set_limits
 from litellm_guards.planning.set_limits import SetLimits
@@ -21,7 +22,6 @@ from litellm_guards.proxy.freeform import with_freeform_marked
 from litellm_guards.proxy.once import is_first
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.proxy.routing import WindowFilter
-from litellm_guards.settings import SettingError, read_headers
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api

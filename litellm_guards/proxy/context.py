@@ -7,6 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from litellm_guards.config import SettingError, read_headers
 from litellm_guards.core import Json
 from litellm_guards.core.request import client_budget, whole_number
 from litellm_guards.deployments.deployment import Deployment
@@ -21,7 +22,6 @@ from litellm_guards.proxy.internals.required import UserAPIKeyAuth
 from litellm_guards.proxy.keepalive import ClientConnection
 from litellm_guards.proxy.payload import LoggingPayload
 from litellm_guards.proxy.registry import Registered
-from litellm_guards.settings import SettingError, read_headers
 from litellm_guards.telemetry import Telemetry, log
 from litellm_guards.telemetry.record import Api, Origin, Record
 from litellm_guards.wire.waiting import Waiting

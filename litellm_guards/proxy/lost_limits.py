@@ -114,7 +114,7 @@ lost_limits = LostLimits()
 def _limits_set_by(sources: set[Source], key: UserAPIKeyAuth | None, settings: Settings) -> SetLimits:
     sections = zip((Source.TEAM, Source.KEY), Caller.of(key).settings, strict=False)
     metadata = [section for source, section in sections if source in sources]
-    operators = settings if Source.OPERATOR in sources else Settings.model_construct()
+    operators = settings if Source.OPERATOR in sources else Settings()
     return SetLimits.among(settings.with_headers({}, metadata), operators, metadata)
 
 

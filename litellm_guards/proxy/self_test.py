@@ -117,7 +117,7 @@ def _no_logs() -> Iterator[None]:
 
 
 async def _faults() -> list[_Fault]:
-    registry = Registry(Router(), Settings.model_construct(), Telemetry(Mock(spec=Metrics)))
+    registry = Registry(Router(), Settings(), Telemetry(Mock(spec=Metrics)))
     witness = _Witness()
     key = UserAPIKeyAuth(**_KEY_FIELDS, **_TEAM_FIELDS)
     server = httpx.AsyncClient(transport=httpx.MockTransport(_long_answer), trust_env=False)

@@ -3,7 +3,7 @@
 import asyncio
 
 from litellm_guards import workers
-from litellm_guards.config import base_settings, setting_problems
+from litellm_guards.config import SettingError, base_settings, setting_problems
 from litellm_guards.core import Json
 from litellm_guards.proxy import compatibility, self_test
 from litellm_guards.proxy.callback import Guards
@@ -19,7 +19,6 @@ from litellm_guards.proxy.registry import Registry
 from litellm_guards.proxy.surrogates import mend_half_surrogates
 from litellm_guards.proxy.turns import add_turns_route
 from litellm_guards.proxy.windows import add_window_routes
-from litellm_guards.settings import SettingError
 from litellm_guards.store import proxys_store
 from litellm_guards.telemetry import Telemetry
 from litellm_guards.telemetry.log import logger

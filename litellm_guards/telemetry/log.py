@@ -4,7 +4,8 @@ import logging
 import shlex
 from contextvars import ContextVar
 
-from litellm_guards.core.report import RESCUES, Action
+from litellm_guards.core.causes import RESCUES
+from litellm_guards.core.report import Action
 from litellm_guards.core.window import Heal, Window
 from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.settings import HEADER_SETTINGS, Settings

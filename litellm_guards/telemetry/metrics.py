@@ -7,7 +7,8 @@ from enum import StrEnum
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 
-from litellm_guards.core.report import Action, Cause
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import Action
 from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.telemetry.record import DROPPED_TOOLS, REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure, Record
 

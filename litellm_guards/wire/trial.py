@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 import httpx
 
 from litellm_guards.core import Json
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 from litellm_guards.generate.holdback import MOST_HELD
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.plan import Plan

@@ -4,8 +4,6 @@ import json
 import random
 from dataclasses import dataclass, field
 
-import pytest
-
 from rig.fakes.engines import FakeLlama
 from rig.fakes.host import event
 from rig.fakes.script import Drop, Finish, Raw, call, muse, say

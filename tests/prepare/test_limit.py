@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from litellm_guards.core import request
-from litellm_guards.core.report import Cause
+from litellm_guards.core.causes import Cause
 from litellm_guards.core.traits import Traits
 from litellm_guards.prepare.limit import Ask, Basis, Limit, Overflow, Prompt, fit
 

@@ -17,7 +17,7 @@ async def test_the_rest_after_a_failed_probe_doubles_up_to_a_minute(monkeypatch)
     pool = httpx.AsyncClient(transport=httpx.MockTransport(refuse))
     monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda: now))
     server = Server.at("http://127.0.0.1/v1", "m", None, {}, lambda: pool)
-    watching = watcher.Watcher(server, Settings.model_construct(), None, opted_in=True, on_probe=lambda _: None)
+    watching = watcher.Watcher(server, Settings(), None, opted_in=True, on_probe=lambda _: None)
     while now < 200:
         await watching.read_if_due()
         now += 1
