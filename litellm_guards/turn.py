@@ -25,7 +25,7 @@ from litellm_guards.generate.calls import before_loop, with_own_ids
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.ended import Ended
 from litellm_guards.generate.events import Broken, Event, Finish, Prepared, PromptCounted, PromptEnd, Refused, Tick
-from litellm_guards.generate.generation import BRIEF_WAIT, Generation
+from litellm_guards.generate.generation import Generation, Need
 from litellm_guards.generate.in_place import InPlaceWait
 from litellm_guards.generate.inline import InlineThoughts
 from litellm_guards.generate.tally import Tally
@@ -38,6 +38,7 @@ from litellm_guards.tools.declared import Tools
 MOST_QUESTIONS = 2
 _WRAP_UP_TOKENS = 48  # with the closing marker
 _LONGEST_WAIT_FOR_SLOT = 2  # seconds
+_BRIEF_WAIT_FOR_PROMPT = 0.5  # seconds
 _PHASES = {Part.THOUGHT: Phase.THINKING, Part.ANSWER: Phase.ANSWERING, Part.CALL: Phase.CALLING}
 
 
@@ -151,11 +152,12 @@ class Turn:
                 self.first_token_at = now
 
         generation = self.generation
-        wait = generation.wait_for_prompt(event, now)
-        if wait is not None:
+        need = generation.need_for_prompt(event, now)
+        if need:
             self.state = State.RENDERING_PROMPT
             self._postponed = event
-            return [RenderPrompt(wait or BRIEF_WAIT, is_routine=not wait)]
+            wait = inf if need is Need.DECISIVE else _BRIEF_WAIT_FOR_PROMPT
+            return [RenderPrompt(wait, is_routine=need is Need.ROUTINE)]
 
         moves = self._release(generation.feed(event, now))
         if generation.ended is None:

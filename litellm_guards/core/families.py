@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Family:
+    """Models that mark their thoughts alike. A new family is one entry in `FAMILIES`."""
+
     name: str
     opens: str
     closes: str
@@ -19,7 +21,10 @@ class Family:
 
     def closed(self, thought: str, *, is_open: bool) -> str:
         """The thought as the model would have finished it. `is_open` is whether the prompt has opened it."""
-        return f"{'' if is_open else self.opens + self.padding}{thought.strip()}{self.padding}{self.closes}{self.gap}"
+        rest = thought.strip() + self.padding + self.closes + self.gap
+        if is_open:
+            return rest
+        return self.opens + self.padding + rest
 
 
 THINK_TAGS = Family("Qwen, DeepSeek, GLM, SmolLM3, Nemotron", "<think>", "</think>", gap="\n\n", padding="\n")
@@ -47,19 +52,27 @@ FAMILIES = (
 def family_of(prompt: str) -> Family | None:
     """The family that the end of a rendered prompt shows, if it shows one."""
     end = prompt.rstrip()
-    return next((family for family in FAMILIES if end.endswith((family.opens, *family.prompt_ends))), None)
+    for family in FAMILIES:
+        if end.endswith((family.opens, *family.prompt_ends)):
+            return family
+    return None
 
 
 def opened_by(prompt: str) -> Family | None:
     """The family whose marker ends a rendered prompt, so that the model starts inside a thought."""
     end = prompt.rstrip()
-    return next((family for family in FAMILIES if end.endswith(family.opens)), None)
+    for family in FAMILIES:
+        if end.endswith(family.opens):
+            return family
+    return None
 
 
 def opening_of(prompt: str) -> str:
     """That marker and the blanks after it. Empty where the prompt opens no thought."""
     family = opened_by(prompt)
-    return prompt[prompt.rindex(family.opens) :] if family else ""
+    if family is None:
+        return ""
+    return prompt[prompt.rindex(family.opens) :]
 
 
 def has_close(text: str) -> bool:

@@ -79,18 +79,23 @@ def steer(cut: Cut) -> str | None:
 
 @dataclass(frozen=True)
 class Report:
+    """What the client is told of a turn that the guard touched, as `guards` in the reply."""
+
     cut: Cut
     action: Action
     steer: str | None = None
 
     def as_json(self) -> Json:
-        return {
+        fields: Json = {
             "cause": self.cut.cause.value,
             "action": self.action.value,
             "limit": self.cut.limit,
             "used": self.cut.used,
             "steer": self.steer,
-        } | ({"unmarked_thought": True} if self.cut.is_unmarked and self.steer else {})
+        }
+        if self.cut.is_unmarked and self.steer:
+            fields["unmarked_thought"] = True
+        return fields
 
 
 class Phase(StrEnum):
@@ -113,7 +118,11 @@ class Outcome:
 
     @classmethod
     def of(cls, thinking_tokens: int, output_tokens: int, reports: list[Report]) -> "Outcome":
-        last = reports[-1] if reports else None
-        others = [report for report in reports if last and report.cut.cause is not last.cut.cause]
-        rescues = [report for report in others if report.cut.cause.is_rescue or reports[-1].cut.cause.is_rescue]
-        return cls(thinking_tokens, output_tokens, last, rescues[0] if rescues else None)
+        if not reports:
+            return cls(thinking_tokens, output_tokens)
+        last = reports[-1]
+        for report in reports:
+            cause = report.cut.cause
+            if cause is not last.cut.cause and (cause.is_rescue or last.cut.cause.is_rescue):
+                return cls(thinking_tokens, output_tokens, last, earlier=report)
+        return cls(thinking_tokens, output_tokens, last)

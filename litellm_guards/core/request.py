@@ -28,17 +28,20 @@ def client_limit(body: Mapping[str, Any]) -> int | None:
 
 def with_limit(body: Json, limit: int | None) -> Json:
     """A copy in which every spelling agrees. `max_tokens` is always among them: some servers read no other."""
-    rest = {key: value for key, value in body.items() if key not in LIMIT_SPELLINGS}
+    changed = {key: value for key, value in body.items() if key not in LIMIT_SPELLINGS}
     if limit is None:
-        return rest
-    return rest | {spelling: limit for spelling in LIMIT_SPELLINGS if spelling in body} | {"max_tokens": limit}
+        return changed
+    for spelling in LIMIT_SPELLINGS:
+        if spelling in body:
+            changed[spelling] = limit
+    changed["max_tokens"] = limit
+    return changed
 
 
 def without_thinking(body: Json) -> Json:
     """With the switches that chat templates have for that."""
-    own = body.get("chat_template_kwargs")
     switches = {"enable_thinking": False, "thinking": False}
-    return body | {"chat_template_kwargs": (own if isinstance(own, dict) else {}) | switches}
+    return body | {"chat_template_kwargs": _object_at(body, "chat_template_kwargs") | switches}
 
 
 def sampled(body: Json) -> Json:
@@ -60,21 +63,22 @@ def held_to(body: Json, schema: Json | None) -> Json:
 
 def client_budget(body: Mapping[str, Any]) -> int | None:
     """The client's own thinking budget, in Anthropic's or OpenRouter's spelling."""
-    budgets = [
-        whole_number(section.get(key))
-        for source in (body, body.get("extra_body"))
-        if isinstance(source, Mapping)
-        for section, key in ((source.get("thinking"), "budget_tokens"), (source.get("reasoning"), "max_tokens"))
-        if isinstance(section, Mapping)
-    ]
-    return min(filter(None, budgets), default=None)
+    budgets = []
+    for fields in (body, _object_at(body, "extra_body")):
+        budgets.append(whole_number(_object_at(fields, "thinking").get("budget_tokens")))
+        budgets.append(whole_number(_object_at(fields, "reasoning").get("max_tokens")))
+    return min((budget for budget in budgets if budget), default=None)
 
 
 def streams_faithfully(body: Json) -> bool:
     """Whether a stream holds all that the client's own kind of reply would."""
-    if any((whole_number(body.get(key)) or 1) > 1 for key in ("n", "n_cmpl", "best_of")):
-        return False
-    return bool(body.get("stream")) or not any(body.get(key) for key in ("logprobs", "n_probs", "prompt_logprobs"))
+    for key in ("n", "n_cmpl", "best_of"):
+        replies = whole_number(body.get(key))
+        if replies and replies > 1:
+            return False
+    if body.get("stream"):
+        return True
+    return not any(body.get(key) for key in ("logprobs", "n_probs", "prompt_logprobs"))
 
 
 def may_call(body: Json) -> bool:
@@ -87,13 +91,18 @@ def takes_calls(body: Json) -> bool:
 
 
 def demands_call(body: Json) -> bool:
+    if not body.get("tools"):
+        return False
     choice = body.get("tool_choice")
-    if isinstance(choice, Mapping):
-        allowed = choice.get("allowed_tools", choice)
-        choice = (
-            allowed.get("mode", "required" if "function" in choice else None) if isinstance(allowed, Mapping) else None
-        )
-    return bool(body.get("tools")) and choice == "required"
+    if not isinstance(choice, Mapping):
+        return choice == "required"
+    # A list of allowed tools has a mode, which may stand one level down. Otherwise the choice names one function.
+    allowed = choice.get("allowed_tools", choice)
+    if not isinstance(allowed, Mapping):
+        return False
+    if "mode" in allowed:
+        return bool(allowed["mode"] == "required")
+    return "function" in choice
 
 
 def is_free_to_call(body: Json) -> bool:
@@ -128,7 +137,7 @@ def format_schema(body: Json) -> Json | None:
     return None
 
 
-def _object_at(parent: Json, key: str) -> Json:
+def _object_at(parent: Mapping[str, Any], key: str) -> Json:
     value = parent.get(key)
     return value if isinstance(value, dict) else {}
 

@@ -6,16 +6,24 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Heal:
+    """A reading that changed the window."""
+
     old: int
     new: int
     was_configured: bool
+    """Whether the old one came from the config, and not from the server."""
 
 
 @dataclass
 class Window:
+    """A deployment's context window, in tokens. Its watcher confirms it, and the planner fits each request to it."""
+
     configured: int | None = None
+    """The config's `max_input_tokens`, which stands in until the server has been read."""
     cap: int = 0
+    """The setting `context_cap`."""
     live: int | None = None
+    """The server's last word."""
     read_at: float | None = None
     widest: int = 0
     """The largest that `live` has been."""
@@ -27,7 +35,11 @@ class Window:
 
     @property
     def source(self) -> Literal["live", "configured", "unknown"]:
-        return "live" if self.live else "configured" if self.configured else "unknown"
+        if self.live:
+            return "live"
+        if self.configured:
+            return "configured"
+        return "unknown"
 
     def shrunk_from(self, tokens: int | None) -> int | None:
         """The window that the server once had, if it is narrower now and a request got only `tokens` of it."""
@@ -53,4 +65,6 @@ class Window:
         self.live = live
         self.widest = max(self.widest, live)
         new = self.clamp(live)
-        return None if old in (None, new) else Heal(old, new, was_configured)
+        if old is None or old == new:
+            return None
+        return Heal(old, new, was_configured)

@@ -11,6 +11,8 @@ _LONGEST_CLOSE = max(len(family.closes) for family in FAMILIES)
 
 
 class BareContent:
+    """Kept by a `Transcript`, so that the content can be counted as a thought after all if the prompt shows that."""
+
     def __init__(self, *, detect_loops: bool) -> None:
         self.tokens = 0
         self.pieces: list[str] = []

@@ -7,6 +7,7 @@
 """
 
 from dataclasses import replace
+from enum import Enum, auto
 from math import inf
 
 from litellm_guards.core import Json, families, request
@@ -23,10 +24,19 @@ from litellm_guards.generate.transcript import Transcript
 from litellm_guards.prepare.bounds import Bounds
 from litellm_guards.tools.declared import Tools
 
-BRIEF_WAIT = 0.5
-"""Seconds."""
 _SHORT_ANSWER_TOKENS = 32
 _UNCOUNTED_TOKENS = 8  # a server that fails on a call doesn't send the last of its tokens
+
+
+class Need(Enum):
+    """How much it matters whether the template opened a thought, which only the rendered prompt shows."""
+
+    ROUTINE = auto()
+    """Nothing points to a thought, but the turn would be an empty one if it were."""
+    BRIEF = auto()
+    """It changes how the text is reported, which is worth a short wait."""
+    DECISIVE = auto()
+    """It decides whether the generation is cut."""
 
 
 class Generation:
@@ -81,36 +91,35 @@ class Generation:
 
     # Telling an answer from a thought that the template opened
 
-    def wait_for_prompt(self, event: Delta | Finish | Broken | Tick, now: float) -> float | None:
-        """How long to wait for the rendered prompt before this event. None where the prompt decides nothing yet.
-
-        Zero where nothing points to a thought, but the turn would be an empty one if it were.
-        """
+    def need_for_prompt(self, event: Delta | Finish | Broken | Tick, now: float) -> Need | None:
+        """Whether the rendered prompt must be seen before this event is taken. None where it decides nothing yet."""
         text = event.content if isinstance(event, Delta) else ""
         bare = self.transcript.bare
         if bare is None:
             is_first_text = self.transcript.may_be_open and isinstance(event, Delta) and not event.thought
-            return BRIEF_WAIT if is_first_text and families.has_bare_close(text) else None
+            if is_first_text and families.has_bare_close(text):
+                return Need.BRIEF
+            return None
         if bare.is_closed_by(text):
-            return BRIEF_WAIT
+            return Need.BRIEF
 
         if isinstance(event, Finish):
             if event.reason == "length":
-                return BRIEF_WAIT
+                return Need.BRIEF
             if bare.tokens >= _SHORT_ANSWER_TOKENS or self.transcript.is_holding:
-                return 0
+                return Need.ROUTINE
             return None
 
         # The generation is about to end whatever it is, so the client should not wait long.
         tokens = event.tokens if isinstance(event, Delta) else 0
         if isinstance(event, Tick) or now >= self.timing.deadline or 0 < tokens >= self.tally.tokens_left:
-            return BRIEF_WAIT
+            return Need.BRIEF
         if not tokens:
             return None
         # Whether it is cut now, and how, turns on what it is.
         is_over_budget = 0 < self._budget <= bare.tokens + tokens
         if is_over_budget or bare.loops.found or now >= self._deadline or self.transcript.has_rambled:
-            return inf
+            return Need.DECISIVE
         return None
 
     def learn_prompt_end(self, text: str) -> list[Delta]:
@@ -167,7 +176,9 @@ class Generation:
         if finish.reason == "repetition":  # the server's own loop detection
             return self._end("length", self._loop_cut())
         cut = self.tally.cut_at_finish(finish, self.transcript.part, call_is_torn=self.transcript.calls.latest_is_torn)
-        return self._end("length" if cut else finish.reason, cut)
+        if cut:
+            return self._end("length", cut)
+        return self._end(finish.reason)
 
     def _fail(self, broken: Broken) -> list[Delta]:
         # Such a server also fails on the half of a call that the output limit left. That is a cut, and no error.
@@ -197,12 +208,8 @@ class Generation:
         return self.tally.cut_while_writing(transcript.part)
 
     def _deadline_cut(self, now: float) -> Cut:
-        return Cut(
-            Cause.DEADLINE,
-            self.bounds.settings.max_turn_seconds,
-            round(now - self.timing.started, 2),
-            self.transcript.part,
-        )
+        used = round(now - self.timing.started, 2)
+        return Cut(Cause.DEADLINE, self.bounds.settings.max_turn_seconds, used, self.transcript.part)
 
     def _loop_cut(self) -> Cut:
         if self.transcript.part is Part.THOUGHT:

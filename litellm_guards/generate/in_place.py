@@ -10,42 +10,60 @@ from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.generation import Generation
 from litellm_guards.prepare.estimate import delta_tokens
 
-# What a server that heeds us may still write. What comes in the first seconds was on its way before it heard.
-_PATIENCE = {InPlace.ON_DEMAND: (0.25, 64), InPlace.AT_BUDGET: (0, 16)}
+# A server that is told to end a thought writes on until it has heard, and then writes the wrap-up.
+_SECONDS_TO_HEAR = 0.25
+_TOKENS_AFTER_HEARING = 64
+# A server that had the budget with the request needs no time to hear.
+_TOKENS_AFTER_BUDGET = 16
 _MARKER_TOKENS = 2  # the close, and the blank line after it
 
 
 class InPlaceWait:
+    """Tells the `Turn` when to stop waiting for the answer, and to carry the thought on by a second request."""
+
     def __init__(self, cut_generation: Generation, now: float) -> None:
-        tally, in_place = cut_generation.tally, cut_generation.bounds.in_place
-        self.is_on_demand = in_place is InPlace.ON_DEMAND
-        self._tally, self._thinking = tally, tally.thinking
-        self._spare_tokens = tally.servers_tokens_left / 2  # what the wait may take from the answer's room
-        self._seconds, self._tokens_left = _PATIENCE[in_place or InPlace.AT_BUDGET]
+        self.is_on_demand = cut_generation.bounds.in_place is InPlace.ON_DEMAND
+        self._seconds_to_hear = _SECONDS_TO_HEAR if self.is_on_demand else 0
+        self._tokens_allowed = _TOKENS_AFTER_HEARING if self.is_on_demand else _TOKENS_AFTER_BUDGET
+        self._tally = cut_generation.tally
+        self._thinking_at_cut = self._tally.thinking
+        # The wait may take half of the answer's room, and a quarter of its time.
+        self._spare_tokens = self._tally.servers_tokens_left / 2
         self._longest_silence = (cut_generation.timing.deadline - now) / 4
         self.alarm = now + self._longest_silence
-        """When to give up on a silent server, with time left for a second request."""
-        self._since: float | None = None
-        self._is_in_gap = True
+        """When to give up on a silent server."""
+        self._first_delta_at: float | None = None
+        self._is_before_answer = True
 
     def has_taken_too_long(self, tokens: int, now: float) -> bool:
         """Note more tokens that are no answer, and say whether they are too many."""
         self.alarm = now + self._longest_silence
-        self._since = now if self._since is None else self._since
-        if now >= self._since + self._seconds:
-            self._tokens_left -= tokens
+        if self._first_delta_at is None:
+            self._first_delta_at = now
+        if now >= self._first_delta_at + self._seconds_to_hear:
+            self._tokens_allowed -= tokens
         self._spare_tokens -= tokens
-        return min(self._tokens_left, self._spare_tokens) < 0
+        return self._tokens_allowed < 0 or self._spare_tokens < 0
 
     def hide(self, delta: Delta, *, has_answer: bool) -> None:
-        # The answer's first delta is also counted for the marker before it.
-        own = max(delta.tokens - _MARKER_TOKENS, 1) if delta.calls else delta_tokens(delta.content)
-        self._tally.hide(max(delta.tokens - own, 0) if has_answer else delta.tokens, self._thinking)
+        """Keep the tokens of the wait out of the turn's counts."""
+        hidden = delta.tokens
+        if has_answer:  # the answer's first delta is also counted for the marker before it
+            hidden = max(delta.tokens - _tokens_of_answer(delta), 0)
+        self._tally.hide(hidden, self._thinking_at_cut)
 
     def without_gap(self, released: list[Delta]) -> list[Delta]:
-        """A second request would have the line breaks after the marker in its prompt."""
-        for at, delta in enumerate(released):
-            if self._is_in_gap and delta.content:
-                released[at] = replace(delta, content=delta.content.lstrip("\n"))
-                self._is_in_gap = not released[at].content
-        return released
+        """Drop the line breaks after the closing marker, which a second request would have in its prompt."""
+        trimmed = []
+        for delta in released:
+            if self._is_before_answer and delta.content:
+                delta = replace(delta, content=delta.content.lstrip("\n"))
+                self._is_before_answer = not delta.content
+            trimmed.append(delta)
+        return trimmed
+
+
+def _tokens_of_answer(first: Delta) -> int:
+    if first.calls:
+        return max(first.tokens - _MARKER_TOKENS, 1)
+    return delta_tokens(first.content)

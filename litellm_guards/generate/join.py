@@ -6,10 +6,13 @@ from typing import Any
 from litellm_guards.core import Json
 from litellm_guards.generate.delta import Call, Delta, Frame
 
+# The fields whose text comes in pieces. Of any other text, the first is the whole.
 _STREAMED_TEXT = ("refusal", "arguments", "data", "transcript")
 
 
 class Join:
+    """Makes one delta of many: a whole reply of its stream, one chunk of several, or a call of its fragments."""
+
     def __init__(self, *deltas: Delta) -> None:
         self._thought: list[str] = []
         self._content: list[str] = []
@@ -29,7 +32,8 @@ class Join:
             self._content.append(delta.content)
         for call in delta.calls:
             self._calls.setdefault(call.index, []).append(call)
-        if frame := delta.frame:
+        frame = delta.frame
+        if frame:
             self._frame = frame
             if frame.choice:
                 _add(self._choice, frame.choice)
@@ -37,40 +41,47 @@ class Join:
                 _add(self._fields, frame.fields)
 
     def total(self) -> Delta:
-        frame = self._frame and Frame(
-            self._frame.envelope,
-            _plain(self._choice),
-            _plain(self._fields),
-            (self._thought_frame or self._frame).thought_fields,
-        )
-        calls = tuple(
-            Call(first.name, "".join(call.arguments for call in (first, *rest)), first.index, first.id, first.extras)
-            for first, *rest in self._calls.values()
-        )
-        return Delta("".join(self._thought), "".join(self._content), calls, frame=frame)
+        calls = tuple(_whole_call(fragments) for fragments in self._calls.values())
+        return Delta("".join(self._thought), "".join(self._content), calls, frame=self._total_frame())
+
+    def _total_frame(self) -> Frame | None:
+        if self._frame is None:
+            return None
+        thought_frame = self._thought_frame or self._frame
+        return Frame(self._frame.envelope, _as_json(self._choice), _as_json(self._fields), thought_frame.thought_fields)
+
+
+def _whole_call(fragments: list[Call]) -> Call:
+    first = fragments[0]
+    arguments = "".join(fragment.arguments for fragment in fragments)
+    return Call(first.name, arguments, first.index, first.id, first.extras)
 
 
 def _add(total: Json, part: Json) -> None:
     for key, value in part.items():
         if not value:
-            total.setdefault(key, None if isinstance(value, dict | list) else value)
+            is_container = isinstance(value, dict | list)
+            total.setdefault(key, None if is_container else value)
         elif key in _STREAMED_TEXT and isinstance(value, str):
-            _slot(total, key, io.StringIO).write(value)
+            _collector(total, key, io.StringIO).write(value)
         elif isinstance(value, dict):
-            _add(_slot(total, key, dict), value)
+            _add(_collector(total, key, dict), value)
         elif isinstance(value, list):
-            _slot(total, key, list).extend(value)
+            _collector(total, key, list).extend(value)
         elif not total.get(key):
             total[key] = value
 
 
-def _slot(total: Json, key: str, kind: type) -> Any:
+def _collector(total: Json, key: str, kind: type) -> Any:
+    """What gathers the pieces of this field. It is made for the first of them."""
     if not isinstance(total.get(key), kind):
         total[key] = kind()
     return total[key]
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return value.getvalue() if isinstance(value, io.StringIO) else value
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, io.StringIO):
+        return value.getvalue()
+    return value

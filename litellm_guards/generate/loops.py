@@ -7,6 +7,7 @@ re-checking differ somewhere, so only a verbatim loop lasts. The end is kept rev
 
 import re
 from collections import deque
+from typing import NamedTuple
 
 LOOP_TOKENS = 700
 LOOP_CHARACTERS = 3000  # the same length, for a server whose tokens can only be estimated
@@ -23,50 +24,75 @@ _DATUM = re.compile(
     r"0?x[0-9a-f]+|(?:[0-9a-f]{2})+|\d+[a-z]{0,2}\d*|([a-z])\1*|true|false|null|none|nan", re.IGNORECASE
 )
 _ESCAPED_BLANKS = {"\\n": "\n", "\\t": "\t", "\\r": ""}  # as a call's arguments have them
-_BASE64, _BASE64_LINE = re.compile(r"[A-Za-z0-9+/=]*"), 60
+_BASE64 = re.compile(r"[A-Za-z0-9+/=]*")
+_BASE64_LINE = 60  # characters, at least
 _CELL_BORDER = re.compile(r"[|\t]|[,;]\S")
 _HTML_CELL = re.compile(r"<t[dh]\b")
 
 
+class _Look(NamedTuple):
+    """How long the text was at one look."""
+
+    tokens: int
+    characters: int
+
+
 class LoopDetector:
+    """Watches one thought, answer or call. A `Transcript` feeds it, and reads `found`."""
+
     def __init__(self, *, in_thought: bool = True) -> None:
         self.found = False
         self._in_thought = in_thought
+        # Characters between two looks.
         self._stride = 32 if in_thought else 1000
         self._unseen = ""
         self._reversed = ""
         self._characters = 0
-        self._marks: deque[tuple[int, int]] = deque()  # the tokens and the characters so far, at recent looks
+        self._recent_looks: deque[_Look] = deque()
 
     def feed(self, text: str, tokens: int = 0) -> None:
         """`tokens` is the thinking so far, this text included."""
         self._unseen += text
-        if len(self._unseen) >= self._stride:
-            self._characters += len(self._unseen)
-            self._reversed = (self._unseen[: -_KEPT - 1 : -1] + self._reversed)[:_KEPT]
-            self._unseen = ""
-            self.found |= self._ends_in_loop(self._length_of_loop(tokens) if self._in_thought else LONG_LOOP_CHARACTERS)
+        if len(self._unseen) < self._stride:
+            return
+        self._characters += len(self._unseen)
+        self._reversed = (self._unseen[-_KEPT:][::-1] + self._reversed)[:_KEPT]
+        self._unseen = ""
 
-    def _length_of_loop(self, tokens: int) -> int:
+        length = self._length_of_thought_loop(tokens) if self._in_thought else LONG_LOOP_CHARACTERS
+        if self._ends_in_loop(length):
+            self.found = True
+
+    def _length_of_thought_loop(self, tokens: int) -> int:
         """How many characters the last `LOOP_TOKENS` tokens took, or `LOOP_CHARACTERS` if that is less."""
-        marks = self._marks
-        marks.append((tokens, self._characters))
-        while len(marks) > 1 and (
-            marks[1][0] <= tokens - LOOP_TOKENS or marks[1][1] <= self._characters - LOOP_CHARACTERS
-        ):
-            marks.popleft()
-        is_far_enough = marks[0][0] <= tokens - LOOP_TOKENS
-        return min(self._characters - marks[0][1], LOOP_CHARACTERS) if is_far_enough else LOOP_CHARACTERS
+        loop_start = _Look(tokens - LOOP_TOKENS, self._characters - LOOP_CHARACTERS)
+        looks = self._recent_looks
+        looks.append(_Look(tokens, self._characters))
+        # Keep the last look that lies before that start, and those after it.
+        while len(looks) > 1:
+            second = looks[1]
+            if second.tokens > loop_start.tokens and second.characters > loop_start.characters:
+                break
+            looks.popleft()
+
+        oldest = looks[0]
+        if oldest.tokens > loop_start.tokens:
+            return LOOP_CHARACTERS
+        return min(self._characters - oldest.characters, LOOP_CHARACTERS)
 
     def _ends_in_loop(self, length: int) -> bool:
         end = self._reversed
-        for sample in _SAMPLE_LENGTHS if len(end) >= length else ():
+        if len(end) < length:
+            return False
+        for sample in _SAMPLE_LENGTHS:
             period = end.find(end[:sample], 1, LONGEST_PERIOD + sample)
             if period < 0:
-                break
-            if self._has_period(period, max(length, LOOP_COPIES * period)):
-                is_long = self._in_thought and self._has_period(period, LONG_LOOP_CHARACTERS)
-                return is_long or not _may_be_data(end[:period][::-1])
+                return False
+            if not self._has_period(period, max(length, LOOP_COPIES * period)):
+                continue
+            if self._in_thought and self._has_period(period, LONG_LOOP_CHARACTERS):
+                return True
+            return not _may_be_data(end[:period][::-1])
         return False
 
     def _has_period(self, period: int, length: int) -> bool:
@@ -75,14 +101,18 @@ class LoopDetector:
 
 def _may_be_data(period: str) -> bool:
     """Whether it is numbers, a grid of marks or letters, base64, or the rows of a table. Blanks alone are not."""
+    # A period may start within an escape or a word, so take three copies and leave out their torn ends.
     text = period * 3
     for escaped, blank in _ESCAPED_BLANKS.items():
         text = text.replace(escaped, blank)
-    text = text[1:-1]  # the period may start within an escape
+    text = text[1:-1]
     if not text.strip():
         return False
-    words = [period * 2] if period.isalnum() else _WORD.findall(text)[1:-1]  # or within a word
-    return all(map(_DATUM.fullmatch, words)) or _is_base64(text) or _has_rows(text)
+
+    words = _WORD.findall(text)[1:-1]
+    if period.isalnum():  # the whole loop is one word
+        words = [period * 2]
+    return all(_DATUM.fullmatch(word) for word in words) or _is_base64(text) or _has_rows(text)
 
 
 def _is_base64(text: str) -> bool:
@@ -92,5 +122,7 @@ def _is_base64(text: str) -> bool:
 
 
 def _has_rows(text: str) -> bool:
+    if _HTML_CELL.search(text):
+        return True
     lines = [line.strip() for line in text.split("\n")[1:-1] if line.strip()]
-    return bool(_HTML_CELL.search(text)) or (bool(lines) and all(map(_CELL_BORDER.search, lines)))
+    return bool(lines) and all(_CELL_BORDER.search(line) for line in lines)

@@ -10,7 +10,7 @@ from litellm_guards.generate.bare import BareContent
 from litellm_guards.generate.calls import Calls
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.holdback import Holdback
-from litellm_guards.generate.inline import InlineThoughts
+from litellm_guards.generate.inline import NO_CONTENT, InlineThoughts
 from litellm_guards.generate.loops import LoopDetector
 from litellm_guards.generate.tally import Tally
 from litellm_guards.generate.wrap_up import WrapUpFilter
@@ -48,9 +48,13 @@ class Transcript:
         self._thought: list[str] = []
         self._answer: list[str] = []
         self._loops = _loop_detectors()
-        self._wrap_up = WrapUpFilter(bounds.wrap_up) if bounds.follows_thought else None
+        self._wrap_up: WrapUpFilter | None = None
+        if bounds.follows_thought:
+            self._wrap_up = WrapUpFilter(bounds.wrap_up)
         # None where text is never taken for a call, and from the first call that the server parses.
-        self._holdback = Holdback(tools) if bounds.settings.rescue and request.is_free_to_call(body) else None
+        self._holdback: Holdback | None = None
+        if bounds.settings.rescue and request.is_free_to_call(body):
+            self._holdback = Holdback(tools)
         # Tokens that the server counted before their text came.
         self._unplaced_tokens = 0
         # Where the turn needs a call: the tokens of the answer that are plain words, and that follow a call as text.
@@ -106,7 +110,9 @@ class Transcript:
 
         tokens = self._unplaced_tokens
         self._unplaced_tokens = 0
-        released = [self._add_text(delta, tokens)] if has_text else []
+        released = []
+        if has_text:
+            released.append(self._add_text(delta, tokens))
         if delta.calls:
             released += self._add_calls(delta, is_alone=not has_text)
         return released
@@ -149,7 +155,8 @@ class Transcript:
         if rest:
             released.append(self._add_text(Delta(content=rest), 0))
         released += self._end_marker()
-        return released, self._holdback.release() if self._holdback else ""
+        held = self._holdback.release() if self._holdback else ""
+        return released, held
 
     def _add_text(self, delta: Delta, tokens: int) -> Delta:
         """Return the delta with only what the client may have of it."""
@@ -160,7 +167,7 @@ class Transcript:
             self.bare = BareContent(detect_loops=self._bounds.settings.loop_detection)
         self.may_be_open = False
 
-        marked, thought, answer = self.inline.feed(delta.content) if delta.content else ("", "", "")
+        marked, thought, answer = self.inline.feed(delta.content) if delta.content else NO_CONTENT
         if self.bare and self.inline.has_seen_one:
             self.bare = None
         elif self.bare:
@@ -187,7 +194,9 @@ class Transcript:
 
     def _through_holdback(self, marked: str, answer: str, tokens: int) -> str:
         """Return the content that may go. `marked` is an inline thought with its markers, and `answer` follows it."""
-        content = self._restart_holdback() + marked if marked else ""
+        content = ""
+        if marked:
+            content = self._restart_holdback() + marked
         assert self._holdback is not None
         if answer:
             content += self._holdback.feed(answer)
@@ -214,7 +223,10 @@ class Transcript:
         return not first.is_counted or tokens <= text_tokens(first.content) + extra_bytes
 
     def _place(self, marked: str, thought: str, answer: str, tokens: int) -> None:
-        """Note a piece of text. It is judged by how it ends, so one that closes a thought is never cut for it."""
+        """Count a piece of text, and set `part` by how it ends. So a piece that closes a thought is no thought.
+
+        `marked` is all of its thought, with any markers, and `thought` is that without them.
+        """
         detect_loops = self._bounds.settings.loop_detection
         if marked:
             self._tally.thinking += round(tokens * len(marked) / (len(marked) + len(answer)))
@@ -263,7 +275,7 @@ class Transcript:
         self.inline.expect_no_more()
         if not self.inline.undecided:
             return []
-        _, _, answer = self.inline.feed("")
+        answer = self.inline.feed("").answer
         self.has_answer = True
         self._answer.append(answer)
         if self._holdback:

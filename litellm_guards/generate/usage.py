@@ -14,8 +14,14 @@ class Usage:
     @classmethod
     def read(cls, usage: object) -> "Usage | None":
         """From OpenAI's `usage`."""
-        if not isinstance(usage, dict) or (output := whole_number(usage.get("completion_tokens"))) is None:
+        if not isinstance(usage, dict):
             return None
+        output = whole_number(usage.get("completion_tokens"))
+        if output is None:
+            return None
+
+        cached = None
         details = usage.get("prompt_tokens_details")
-        cached = whole_number(details.get("cached_tokens")) if isinstance(details, dict) else None
+        if isinstance(details, dict):
+            cached = whole_number(details.get("cached_tokens"))
         return cls(whole_number(usage.get("prompt_tokens")), output, cached)

@@ -21,6 +21,7 @@ class Bounds:
     traits: Traits = field(default_factory=Traits)
     limit: Limit | None = None
     budget: int = 0
+    """For thinking, in tokens. 0 is none."""
     wants_answer: bool = False
     """Whether a cut thought should be carried on."""
     wrap_up: str = WRAP_UP
@@ -51,9 +52,10 @@ class Bounds:
 
     def waiting_for_call(self) -> "Bounds":
         """With half of the limit at most, which leaves room to ask for the call."""
-        return replace(
-            self, words_before_call=min(_MOST_WORDS, self.limit.tokens // 2 + 1 if self.limit else _MOST_WORDS)
-        )
+        words = _MOST_WORDS
+        if self.limit:
+            words = min(words, self.limit.tokens // 2 + 1)
+        return replace(self, words_before_call=words)
 
     def waiting_longer(self) -> "Bounds":
         """For the last try at a call that is demanded. This model may just be a wordy one."""
@@ -67,8 +69,15 @@ class Bounds:
     def budget_with_answer(self, room: int | None = None) -> int:
         """The budget, lowered until it leaves a quarter of the limit: at least 256 tokens, at most 4,096."""
         room = room or self.room or self.likely_room
-        limit = min(filter(None, (self.limit.tokens if self.limit else None, room)), default=0)
+        limit = room or 0
+        if self.limit and self.limit.tokens:
+            limit = min(self.limit.tokens, room or self.limit.tokens)
         if limit <= STARVED_LIMIT:
             return self.budget
-        most = limit - min(max(limit // 4, 256), limit // 2, 4096)
-        return min(self.budget or most, most)
+
+        for_answer = max(limit // 4, 256)
+        for_answer = min(for_answer, limit // 2, 4096)
+        for_thought = limit - for_answer
+        if self.budget:
+            return min(self.budget, for_thought)
+        return for_thought

@@ -22,68 +22,111 @@ _ENTITY = re.compile(r"&#?\w{1,8};")
 _BYTE = re.compile(r"\\x(?=[89a-f][0-9a-f])")
 _EMPHASIS = re.compile(r".\x08|</?(?:b|i|u|em|strong|mark|span|wbr)\b[^<>]{0,80}>")
 _WORD = re.compile(r"[a-z_]+|[0-9]+|[^\W\x00-\x7f]")  # in many scripts only the letters can be told apart
-_SHOWS_A_CALL = re.compile(r"""\{\s*["']|</|\w=["']""")  # in its own description, a call need not name the tool
+_SHOWS_A_CALL = re.compile(r"""\{\s*["']|</|\w=["']""")
 _LONGEST_WORD = 32
 _MOST_COMPARISONS = 30_000  # of a call with a source
 
 
 def may_be_echo(calls: list[TextCall], body: Json) -> bool:
     """The calls should have only the arguments that matter, since an echo may add others."""
-    values = (filter(_is_short, _words(" ".join(_values(call.arguments)))) for call in calls)
-    wanted = {frozenset(_words(call.name).union(words)) for call, words in zip(calls, values, strict=True)}
-    texts_by_source = _sources(body)
-    if len(texts_by_source) * len(wanted) > _MOST_COMPARISONS:
+    wanted = {_words_of_call(call) for call in calls}
+    sources = _texts_by_role(body["messages"]) + _texts_by_tool(body["tools"])
+    if len(sources) * len(wanted) > _MOST_COMPARISONS:
         return True  # which only costs the model a question
-    sources = (_words("\n".join(texts)) for texts in texts_by_source.values())
-    return any(all(_is_in(word, source) for word in words) for source in sources for words in wanted)
+
+    for source in sources:
+        source_words = _words(source)
+        for words in wanted:
+            if all(_is_in(word, source_words) for word in words):
+                return True
+    return False
 
 
-def _sources(body: Json) -> dict[object, list[str]]:
+def _words_of_call(call: TextCall) -> frozenset[str]:
+    in_values = _words(" ".join(_values(call.arguments)))
+    # A long value, such as base64, may have been wrapped many times, and so is not looked for.
+    short = {word for word in in_values if len(word) <= _LONGEST_WORD}
+    return frozenset(_words(call.name) | short)
+
+
+def _texts_by_role(messages: list[Json]) -> list[str]:
     """Each role's messages are one source, so that a file which was read in pages is whole."""
-    sources: defaultdict[object, list[str]] = defaultdict(list)
-    for message in body["messages"]:
-        for key in ("content", "reasoning_content"):
-            parts = message.get(key)
-            for part in parts if isinstance(parts, list) else [parts]:
-                sources[message.get("role")] += _values(part.get("text") if isinstance(part, dict) else part)
+    texts: defaultdict[object, list[str]] = defaultdict(list)
+    for message in messages:
+        texts[message.get("role")] += _texts_in(message.get("content"))
+        texts[message.get("role")] += _texts_in(message.get("reasoning_content"))
         for call in message.get("tool_calls") or ():
-            sources["arguments"] += _values((call.get("function") or {}).get("arguments"))
-    for index, tool in enumerate(body["tools"]):
+            function = call.get("function") or {}
+            texts["arguments"] += _values(function.get("arguments"))
+    return ["\n".join(pieces) for pieces in texts.values()]
+
+
+def _texts_in(content: Any) -> Iterator[str]:
+    parts = content if isinstance(content, list) else [content]
+    for part in parts:
+        if isinstance(part, dict):
+            yield from _values(part.get("text"))
+        else:
+            yield from _values(part)
+
+
+def _texts_by_tool(tools: list[Any]) -> list[str]:
+    """Each tool's descriptions are one source."""
+    texts = []
+    for tool in tools:
         function = tool.get("function") if isinstance(tool, dict) else None
-        if isinstance(function, dict):
-            sources[index] += _descriptions(function)
-            sources[index] += [str(function.get("name"))] if any(map(_SHOWS_A_CALL.search, sources[index])) else []
-    return sources
+        if not isinstance(function, dict):
+            continue
+        pieces = list(_descriptions(function))
+        # An example in a tool's own description need not name the tool.
+        if any(_SHOWS_A_CALL.search(piece) for piece in pieces):
+            pieces.append(str(function.get("name")))
+        texts.append("\n".join(pieces))
+    return texts
 
 
 def _descriptions(schema: Any) -> Iterator[str]:
-    for key, value in schema.items() if isinstance(schema, dict) else ():
-        yield from [value] if key == "description" and isinstance(value, str) else _descriptions(value)
+    if not isinstance(schema, dict):
+        return
+    for key, value in schema.items():
+        if key == "description" and isinstance(value, str):
+            yield value
+        else:
+            yield from _descriptions(value)
 
 
 def _values(value: Any) -> Iterator[str]:
     """Switches and fractions are left out, as each shape spells them its own way."""
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for inner in value:
             yield from _values(inner)
     elif isinstance(value, str) or type(value) is int:
         yield str(value)
 
 
 def _words(text: str) -> set[str]:
-    text = _COLOUR.sub("", _CODE_POINT.sub(lambda found: chr(int(found[1], 16)), text))
-    text = _ENTITY.sub(lambda found: html.unescape(found[0]), _ESCAPED_BLANK.sub(" ", _EMPHASIS.sub("", text)))
-    text = unicodedata.normalize("NFKC", unquote(_BYTE.sub("%", text))).casefold().replace("\\_", "_")
-    words = set(_WORD.findall(text))
-    return words | {word.strip("_") for word in words} - {""}
+    words = set(_WORD.findall(_as_plain_text(text)))
+    words |= {word.strip("_") for word in words}  # underscores around a word may be Markdown's emphasis
+    words.discard("")
+    return words
 
 
-def _is_short(word: str) -> bool:
-    """A long value, such as base64, may have been wrapped many times, and so is not looked for."""
-    return len(word) <= _LONGEST_WORD
+def _as_plain_text(text: str) -> str:
+    """Undo the ways in which JSON, a terminal, HTML, a URL or Markdown may have dressed it."""
+    text = _CODE_POINT.sub(lambda found: chr(int(found[1], 16)), text)
+    text = _COLOUR.sub("", text)
+    text = _EMPHASIS.sub("", text)
+    text = _ESCAPED_BLANK.sub(" ", text)
+    text = _ENTITY.sub(lambda found: html.unescape(found[0]), text)
+    text = unquote(_BYTE.sub("%", text))
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return text.replace("\\_", "_")
 
 
 def _is_in(word: str, source: set[str]) -> bool:
-    """The end of a line or of a page may have split it in two."""
-    halves = ((word[:at], word[at:]) for at in range(1, len(word)))
-    return word in source or any(a in source and b in source for a, b in halves)
+    if word in source:
+        return True
+    # The end of a line or of a page may have split it in two.
+    return any(word[:at] in source and word[at:] in source for at in range(1, len(word)))

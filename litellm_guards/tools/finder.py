@@ -1,4 +1,8 @@
-"""Finds the passages of a text that look like tool calls, in time that is linear in its length."""
+"""Finds the passages of a text that look like tool calls, in time that is linear in its length.
+
+A call's *head* is how it starts, up to its arguments. One pattern matches the heads of all the known shapes, which are
+then read. It also matches unknown markup around a tool's name. That can't be read, but the model can be asked about it.
+"""
 
 import functools
 import re
@@ -14,21 +18,26 @@ from litellm_guards.tools.values import Unreadable
 MOST_FALSE_STARTS = 64
 """The search ends after this many, since each may read the rest of the text."""
 
+# At the start of the text, of a line or of a sentence.
 _AT_A_START = r"(?<=(?:\A|[\n.:!?。\uff1a])[ \t]{0,2})"
-_MAY_START = regex.compile(rf"[<\[{{`~]|(?:{_AT_A_START}|(?<=[>}}]))(?!(?<=\d\.)\d)\S")  # not within 3.14
+# A bracket, a fence, or anything at a start or after a closing bracket, but not the middle of 3.14.
+_MAY_START = regex.compile(rf"[<\[{{`~]|(?:{_AT_A_START}|(?<=[>}}]))(?!(?<=\d\.)\d)\S")
 _ANY_NAME = r"[\w.-]{1,256}"
 _FENCE = r"(?P<fence>```|~~~)[\w-]{0,20}\s{1,16}"
-# A few tags and words, and a tool's name with a mark after it. Or that name, and a bracket with a key in it.
 _UNKNOWN_MARKUP = (
+    # A few tags and words, and a tool's name with a mark after it, as in `<action>bash:`
     r"(?=[<\[{@⟦«【〈\p{So}]|>>|Action:)(?:<[^<>\n]{1,40}>\s{0,8}){0,4}?"
     r"(?:\W{0,40}+\w++){0,5}?\W{0,40}NAME(?:\s{0,8}[^\w\s]|\n| \w+=)"
+    # A known tag and the name, as in `<tool_call>bash ls`
     rf"|(?:{OPENING_TAGS})\s{{0,8}}NAME \S"
+    # The name, and a bracket with a key in it, as in `bash(command=`
     r"|NAME ?[({]\W{0,8}\w{1,40}\W?[=:]"
 )
-_UNREAD_END = re.compile(r"[>}\])@⟧»】〉](?=(?:\s*+(?:```|~~~))?(?:\s*+\Z|[ \t]*+\n\n++[^\W\d]))")
-_LINE_END = re.compile(r">(?=[ \t]*\n[^\W\d])")
+_CLOSING_MARK_OF_A_PARAGRAPH = re.compile(r"[>}\])@⟧»】〉](?=(?:\s*+(?:```|~~~))?(?:\s*+\Z|[ \t]*+\n\n++[^\W\d]))")
+_CLOSING_TAG_OF_A_LINE = re.compile(r">(?=[ \t]*\n[^\W\d])")
 _CALL_WORD = re.compile(r"(?<![a-z])(?:tool|call(?!ed)|func|action|invoke)|<[|｜]", re.IGNORECASE)
-_NAMES_IT = re.compile(r"\A\W*\Z|\bname\W+\Z")
+_LEADS_TO_A_NAME = re.compile(r"\A\W*\Z|\bname\W+\Z")
+_KEY = re.compile(r"\b(\w++)\W?\s?[:=>]")
 _CLOSING = re.compile(rf"(?:\s*(?:{CLOSING_TAGS}|\}}))*(?:\.(?=\s*\Z))?\s*")  # small models write a brace too many
 _SEPARATOR = re.compile(r"(?:[,;]\s*)?")
 
@@ -50,10 +59,10 @@ class Passage:
 
 def first_head(text: str, at: int, tools: Tools, *, partial: bool = False) -> regex.Match[str] | None:
     """Where a call starts. With `partial`, also where one may start once more text has come."""
-    # A plain search is far slower, and prefers a whole match to a partial one that starts before it.
     if not tools.names:
         return None
     heads = _heads(tools.spelled_out_names)
+    # A plain search is far slower, and prefers a whole match to a partial one that starts before it.
     for place in _MAY_START.finditer(text, at):
         head = heads.match(text, place.start(), partial=partial)
         if head and (head.partial or _may_call_a_tool(head, tools)):
@@ -66,18 +75,24 @@ def _may_call_a_tool(head: regex.Match[str], tools: Tools) -> bool:
 
 
 def passages(text: str, tools: Tools) -> Iterator[Passage]:
-    at = false_starts = 0
-    while false_starts < MOST_FALSE_STARTS and (head := first_head(text, at, tools)):
+    at = 0
+    false_starts = 0
+    while false_starts < MOST_FALSE_STARTS:
+        head = first_head(text, at, tools)
+        if head is None:
+            return
         passage = read_passage(head, tools)
-        false_starts += not passage.is_read
+        if not passage.is_read:
+            false_starts += 1
         if passage.end > passage.start:
             yield passage
         at = max(passage.end, head.start() + 1)
 
 
 def read_passage(first: regex.Match[str], tools: Tools) -> Passage:
-    """It is empty where the text turns out to be no call, or has not ended yet."""
-    text, fence = first.string, first["fence"]
+    """The passage that starts with this head. It is empty where the text turns out to be no call, or has not ended."""
+    text = first.string
+    fence = first["fence"]
     passage = Passage(first.start("call"), first.start("call"), first["name"] or "")
     head: regex.Match[str] | None = first
     while head and passage.is_read:
@@ -86,46 +101,78 @@ def read_passage(first: regex.Match[str], tools: Tools) -> Passage:
             passage.calls += calls
         except Unreadable:
             passage.is_read = False
-            if not (end := _end_of_unread(head, tools)):
+            unread_end = _end_of_unread(head, tools)
+            if unread_end is None:
                 break
+            end = unread_end
         passage.end = _past(_CLOSING, text, end)
         if fence and text.startswith(fence, passage.end):
-            passage.start, passage.is_fenced = first.start(), True
+            passage.is_fenced = True
+            passage.start = first.start()
             passage.end = _past(_CLOSING, text, passage.end + len(fence))
         head = _heads(tools.spelled_out_names).match(text, _past(_SEPARATOR, text, passage.end))
-    passage.name = passage.calls[0].name if passage.calls else passage.name
+
+    if passage.calls:
+        passage.name = passage.calls[0].name
     is_a_tool = first["tag"] is not None or tools.has_one_named_like(passage.name)
-    return passage if is_a_tool and passage.name else Passage(first.start(), first.start(), "", is_read=False)
+    if is_a_tool and passage.name:
+        return passage
+    return Passage(first.start(), first.start(), "", is_read=False)
 
 
 def _read(head: regex.Match[str]) -> tuple[list[TextCall], int]:
     for index, shape in enumerate(SHAPES):
-        if (start := head.start(f"shape{index}")) >= 0:
-            return shape.read(head.string, start if shape.reads_head else head.end(), head["name"])
+        group = f"shape{index}"
+        if head[group] is not None:
+            start = head.start(group) if shape.reads_head else head.end()
+            return shape.read(head.string, start, head["name"])
     raise Unreadable
 
 
-def _end_of_unread(head: regex.Match[str], tools: Tools) -> int:
-    """A closing mark that ends the text or a paragraph. Zero where there is none, or the markup is no call."""
-    text, at = head.string, head.end() - 1
-    found = _UNREAD_END.search(text, at)
-    if head["unknown"] is None:  # it may also have been left unfinished
-        return found.end() if found else 0 if "\n\n" in text[at:].rstrip() else len(text)
-    if not (found := found or (_LINE_END.search(text, at) if head.start() == 0 else None)):
-        return 0
-    before, after = text[head.start("call") : head.start("name")], text[head.end("name") : found.end()]
+def _end_of_unread(head: regex.Match[str], tools: Tools) -> int | None:
+    """Where a call that can't be read ends. None where it has no end, or is no call."""
+    text = head.string
+    at = head.end() - 1
+    closing = _CLOSING_MARK_OF_A_PARAGRAPH.search(text, at)
+
+    if head["unknown"] is None:
+        if closing:
+            return closing.end()
+        # A call of a known shape may also have been left unfinished, in the text's last paragraph.
+        is_in_last_paragraph = "\n\n" not in text[at:].rstrip()
+        return len(text) if is_in_last_paragraph else None
+
+    if closing is None and head.start() == 0:
+        closing = _CLOSING_TAG_OF_A_LINE.search(text, at)
+    if closing and _reads_like_a_call(head, closing.end(), tools):
+        return closing.end()
+    return None
+
+
+def _reads_like_a_call(head: regex.Match[str], end: int, tools: Tools) -> bool:
+    """Unknown markup must speak of a call before the tool's name, or give one of that tool's arguments after it."""
+    before_name = head.string[head.start("call") : head.start("name")]
+    after_name = head.string[head.end("name") : end]
+    if _CALL_WORD.search(before_name):
+        return True
+    if not _LEADS_TO_A_NAME.search(before_name):
+        return False
     keys = tools.keys_of(head["name"])
-    has_key = any(word in keys or word == head["name"] for word in re.findall(r"\b(\w++)\W?\s?[:=>]", after))
-    return found.end() if _CALL_WORD.search(before) or (has_key and _NAMES_IT.search(before)) else 0
+    return any(word in keys or word == head["name"] for word in _KEY.findall(after_name))
 
 
 def _past(pattern: re.Pattern[str], text: str, at: int) -> int:
-    return found.end() if (found := pattern.match(text, at)) else at
+    found = pattern.match(text, at)
+    return found.end() if found else at
 
 
 @functools.lru_cache(maxsize=64)
 def _heads(names: tuple[str, ...]) -> regex.Pattern[str]:
-    """The start of a call of one of these tools. With no names, of any tool."""
+    """The head of a call of one of these tools. With no names, of any tool.
+
+    Its groups are the code `fence`, the `call` after it, an opening `tag`, the tool's `name`, and what matched:
+    `shape0` and so on, or `unknown`.
+    """
     known = "|".join(f"(?P<shape{index}>{shape.head})" for index, shape in enumerate(SHAPES))
     # A shape that starts with a word needs a tag before it, or the start of a sentence.
     lead = rf"(?P<tag>(?:(?:{OPENING_TAGS})\s{{0,16}}){{1,4}}|(?=<))|(?=[\[{{])|{_AT_A_START}|(?<=[>}}])"

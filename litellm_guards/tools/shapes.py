@@ -32,6 +32,8 @@ _KEY_OR_STRING = re.compile(
 
 @dataclass(frozen=True)
 class TextCall:
+    """A call as it was read from text."""
+
     name: str
     arguments: Any
 
@@ -40,38 +42,61 @@ Read = tuple[list[TextCall], int]
 """The calls, and where their text ends."""
 
 
+# Each reader takes the text, where to start, and the tool's name if the head had one. It raises `Unreadable`.
+
+
 def _call_objects(text: str, at: int, _name: str) -> Read:
+    """A JSON object with a name and arguments, or a list of them."""
     value, end = json_at(text, at)
-    calls = []
-    for fields in value if isinstance(value, list) else [value]:
-        keys = set(fields) - {"id", "type"} if isinstance(fields, dict) else set()
-        if keys not in ({"name", "arguments"}, {"name", "parameters"}):
-            raise Unreadable
-        arguments = fields.get("arguments", fields.get("parameters"))
-        calls.append(TextCall(str(fields["name"]), decoded(arguments) if isinstance(arguments, str) else arguments))
-    return calls, end
+    objects = value if isinstance(value, list) else [value]
+    return [_call_of_object(fields) for fields in objects], end
+
+
+def _call_of_object(fields: Any) -> TextCall:
+    if not isinstance(fields, dict):
+        raise Unreadable
+    keys = fields.keys() - {"id", "type"}
+    if keys not in ({"name", "arguments"}, {"name", "parameters"}):
+        raise Unreadable
+    arguments = fields.get("arguments", fields.get("parameters"))
+    if isinstance(arguments, str):
+        arguments = decoded(arguments)
+    return TextCall(str(fields["name"]), arguments)
 
 
 def _json(text: str, at: int, name: str, end: str = "") -> Read:
+    """The arguments as one JSON value, and then the pattern `end`."""
     arguments, at = json_at(text, at)
-    return [TextCall(name, arguments)], _expect(end, text, at).end()
+    return [TextCall(name, arguments)], _past(end, text, at)
 
 
 def _tagged(text: str, at: int, name: str, *, key: str, value_end: str, end: str, pad: str = "") -> Read:
-    """Nothing is escaped in such a value, so it ends at a closing tag only where the call goes on from there."""
+    """Each argument between tags of its own. `key`, `value_end` and `end` are the patterns of those tags."""
+    opening_tag = re.compile(rf"\s*{key}")
+    # Nothing is escaped in such a value, so it ends at a closing tag only where the call goes on from there.
+    closing_tag = re.compile(rf"{value_end}(?=\s*(?:{key}|{end}))")
     pairs = []
-    closing = re.compile(rf"{value_end}(?=\s*(?:{key}|{end}))")
-    while opening := re.compile(rf"\s*{key}").match(text, at):
-        if not (closed := closing.search(text, opening.end())):
+    while opening := opening_tag.match(text, at):
+        closing = closing_tag.search(text, opening.end())
+        if closing is None:
             raise Unreadable
-        value, at = text[opening.end() : closed.start()], closed.end()
+        value = text[opening.end() : closing.start()]
         if re.search(key, value):  # a closing tag is missing, and this value has swallowed the next
             raise Unreadable
-        is_string = opening.groupdict().get("is_string")
         value = value.removeprefix(pad).removesuffix(pad)
-        typed = decoded(value) if is_string == "false" else value if is_string else Untyped(value)
-        pairs.append((opening["key"].strip(), typed))
-    return [TextCall(name, unique(pairs))], _expect(end, text, at).end()
+        pairs.append((opening["key"].strip(), _typed(value, opening)))
+        at = closing.end()
+    return [TextCall(name, unique(pairs))], _past(end, text, at)
+
+
+def _typed(value: str, opening: re.Match[str]) -> Any:
+    """Some families say in the opening tag whether the value is a string."""
+    is_string = opening.groupdict().get("is_string")
+    if is_string == "true":
+        return value
+    if is_string == "false":
+        return decoded(value)
+    return Untyped(value)
 
 
 def _gemma(text: str, at: int, name: str) -> Read:
@@ -80,49 +105,66 @@ def _gemma(text: str, at: int, name: str) -> Read:
 
 
 def _python(text: str, at: int, _name: str) -> Read:
+    """A Python list of calls with keyword arguments."""
     end = _closing_bracket(text, at)
-    source, keys = _with_stand_in_keys(text[at:end])
+    source, real_keys = _with_stand_in_keys(text[at:end])
+    parsed = parsed_python(source)
+    if not isinstance(parsed, ast.List | ast.Tuple):
+        raise Unreadable
+
     calls = []
-    for call in getattr(parsed_python(source), "elts", [None]):
-        if not isinstance(call, ast.Call) or call.args or not all(keyword.arg in keys for keyword in call.keywords):
+    for call in parsed.elts:
+        if not isinstance(call, ast.Call) or call.args:
             raise Unreadable
-        pairs = [(keys.pop(str(keyword.arg)), from_python(keyword.value)) for keyword in call.keywords]
+        pairs = []
+        for keyword in call.keywords:
+            if keyword.arg not in real_keys:
+                raise Unreadable
+            pairs.append((real_keys.pop(keyword.arg), from_python(keyword.value)))
         calls.append(TextCall(ast.unparse(call.func), unique(pairs)))
-    if keys:  # one was no key, so a value was changed
+    if real_keys:  # what got this stand-in was no key, so a value was changed
         raise Unreadable
     return calls, end
 
 
 def _with_stand_in_keys(source: str) -> tuple[str, dict[str, str]]:
-    """A tool's argument may have a name that Python refuses, such as `from` or `-i`."""
-    keys: dict[str, str] = {}
+    """An argument may have a name that Python refuses, such as `from` or `-i`. Also return each stand-in's real key."""
+    real_keys: dict[str, str] = {}
 
     def stand_in(found: re.Match[str]) -> str:
-        if not found["key"]:
+        if not found["key"]:  # a string
             return found[0]
-        keys[name := f"_{len(keys)}"] = found["key"]
+        name = f"_{len(real_keys)}"
+        real_keys[name] = found["key"]
         return name
 
-    return _KEY_OR_STRING.sub(stand_in, source), keys
+    return _KEY_OR_STRING.sub(stand_in, source), real_keys
 
 
 def _closing_bracket(text: str, at: int) -> int:
     depth = 0
     for found in _BRACKET_OR_STRING.finditer(text, at):
-        depth += (found[0] in "[{") - (found[0] in "]}")
-        if not depth:
+        if found[0] in ("[", "{"):
+            depth += 1
+        elif found[0] in ("]", "}"):
+            depth -= 1
+        if depth == 0:
             return found.end()
     raise Unreadable
 
 
-def _expect(pattern: str, text: str, at: int) -> re.Match[str]:
-    if found := re.compile(rf"\s*(?:{pattern})").match(text, at):
-        return found
-    raise Unreadable
+def _past(pattern: str, text: str, at: int) -> int:
+    """Where this pattern ends. It must come next, but for blanks."""
+    found = re.compile(rf"\s*(?:{pattern})").match(text, at)
+    if found is None:
+        raise Unreadable
+    return found.end()
 
 
 @dataclass(frozen=True)
 class Shape:
+    """One way to write a call. The finder looks for its head, and hands the text to its reader."""
+
     head: str
     """A pattern for how the call starts, with `NAME` for its tool's name. `read` goes on from its end."""
     read: Callable[[str, int, str], Read]

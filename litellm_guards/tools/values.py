@@ -33,7 +33,8 @@ class Fraction(float):
 
 
 def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
+    found = dict(pairs)
+    if len(found) < len(pairs):
         raise Unreadable("a key has two values")
     return found
 
@@ -60,17 +61,18 @@ def json_at(text: str, at: int) -> tuple[Any, int]:
 def _is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(DEEPEST + 1):
-        containers = [
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-        ]
+        containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return False
-        level = [inner for container in containers for inner in container]
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
     return True
 
 
 def decoded(text: str) -> Any:
-    value, end = json_at(text := text.strip(), 0)
+    text = text.strip()
+    value, end = json_at(text, 0)
     if end < len(text):
         raise Unreadable("more text follows the JSON")
     return value
@@ -103,10 +105,11 @@ def strings_in(value: Any) -> Iterator[str]:
 
 def literal(text: str) -> Any:
     """JSON, or a flag, a list or a dict as Python prints it. Some templates teach their models the second."""
+    text = text.strip()
     try:
         return decoded(text)
     except Unreadable:
-        if not _PYTHON.fullmatch(text := text.strip()):
+        if not _PYTHON.fullmatch(text):
             raise
     return from_python(parsed_python(text))
 
@@ -128,5 +131,13 @@ def from_python(node: ast.expr) -> Any:
 
 
 def from_gemma(text: str) -> Any:
-    parts = enumerate(text.split(GEMMA_QUOTE))
-    return decoded("".join(json.dumps(part) if index % 2 else _GEMMA_KEY.sub(r'\1"\2"', part) for index, part in parts))
+    """Gemma writes keys with no quotes, and strings between quote tokens with nothing escaped."""
+    pieces = []
+    is_string = False
+    for part in text.split(GEMMA_QUOTE):
+        if is_string:
+            pieces.append(json.dumps(part))
+        else:
+            pieces.append(_GEMMA_KEY.sub(r'\1"\2"', part))
+        is_string = not is_string
+    return decoded("".join(pieces))

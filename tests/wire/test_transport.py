@@ -113,7 +113,7 @@ def test_wherever_the_limit_falls_only_whole_calls_arrive(short_by, reason, cuts
     calls = [[name, f'{{"path": "{name} a b"}}'] for name in ("first", "second", "third")]
     deltas = [delta for index, (name, arguments) in enumerate(calls) for delta in call(name, arguments, index)]
     limit = len(deltas) - short_by
-    tools = turns.tools_for("first", "second", "third")
+    tools = turns.tools_for("chat", [turns.TOOL | {"name": name} for name, _ in calls])
     reply = ask(stream_of(deltas[:limit], reason), cuts=cuts, stream=stream, tools=tools, max_output_tokens=limit)
     assert (reply.calls, reply.finishes) == (calls[: (limit - 1) // 5], ["length"])
     assert "smaller pieces" in reply.report["steer"]
