@@ -5,8 +5,9 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Self
 
 import orjson
 
@@ -18,9 +19,9 @@ from litellm_guards.core.window import Window
 from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.deployments.lessons import Lessons
 from litellm_guards.generate.reader import Reader
+from litellm_guards.generate.usage import Usage
 from litellm_guards.planning.conversation import Conversation, Miss
 from litellm_guards.planning.plan import Plan
-from litellm_guards.planning.progress import Progress
 from litellm_guards.planning.set_limits import SetLimits, limits_in_force
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry.cache_log import cache_missed
@@ -28,8 +29,29 @@ from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api, CacheMiss, Failure, Origin, Record, ServerError, cut_fields
 from litellm_guards.turn import Turn
 
-_HEAD_START_SECONDS = 0.002  # for the request, so that the reading's work is done while the server does its own
+_HEAD_START_SECONDS = 0.002  # a request goes out first, so that the window is read while the server works on it
 _NOT_SERVED = (Failure.ERROR, Failure.TIMEOUT, Failure.REFUSED)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How many tokens of a prompt the server has read. The sender takes it from the stream, and `top` shows it."""
+
+    total: int
+    read: int
+    """Includes those that the server had in its cache."""
+    cached: int | None
+
+    @classmethod
+    def of(cls, told: object) -> Self | None:
+        """From llama.cpp's `prompt_progress`. None where that makes no sense."""
+        if not isinstance(told, dict):
+            return None
+        total = whole_number(told.get("total"))
+        read = whole_number(told.get("processed"))
+        if not total or read is None:
+            return None
+        return cls(total, min(read, total), whole_number(told.get("cache")))
 
 
 async def _no_fallback(tokens: int) -> bool:
@@ -37,6 +59,12 @@ async def _no_fallback(tokens: int) -> bool:
 
 
 class Attempt:
+    """All that is known of one try of a request at one deployment. A retry or a fallback by LiteLLM is a new attempt.
+
+    The proxy's hooks make it and hand it to the transport. That calls `begin` for each send, `adopt` with each plan,
+    and `end` once the turn is over, which writes the turn's record.
+    """
+
     def __init__(
         self,
         deployment: Deployment,
@@ -49,19 +77,41 @@ class Attempt:
         self.deployment = deployment
         self.settings = settings
         self.api = api
-        self.budget = min(filter(None, (settings.max_thinking_tokens, client_budget)), default=0)
+        self.origin = origin or Origin()
+        self.started = time.monotonic()
+        budgets = [budget for budget in (settings.max_thinking_tokens, client_budget) if budget]
+        self.budget = min(budgets, default=0)
+        """The thinking budget: the lower of the operator's and the client's. 0 is none."""
+        self.refusal: str | None = None
+        """Why the request was refused, where one of `set_limits` could not be enforced."""
+
+        # The proxy's hooks set these.
         self.wants_no_thought = False
         """Whether the client has turned thinking off."""
         self.set_limits = SetLimits()
-        """Those that must hold, or the request is refused."""
-        self.refusal: str | None = None
-        """Why it was refused, where one of those could not be enforced."""
-        self.started = time.monotonic()
+        """The limits that must hold, or else the request is refused."""
+        self.timeouts: dict[str, str] = {}
+        """The message of each deployment's time-out, shared by all attempts of one request."""
+        self.routed: Conversation | None = None
+        """As the router saw it, before LiteLLM translated the request. None where there was no replica to choose."""
+        self.has_fallback_for: Callable[[int], Awaitable[bool]] = _no_fallback
+        """Whether LiteLLM would send an overflow of this many tokens to a model that has room for it."""
+
+        self._on_end = on_end
+        self._held_endings: list[tuple[str, int | None]] | None = None
+        self._declared_tools: bytes | None = None
+        self._reading: asyncio.Task[bool] | None = None  # its result is whether the window needs no second look
+        self._has_read_again = False
+        self._seconds_to_ask = settings.probe_timeout_seconds
+        self.begin()
+
+    def begin(self) -> None:
+        """Reset what the transport sets. OpenAI's SDK may send a request again, and each send has its own record."""
         self.plan: Plan | None = None
         """The latest. None until the request reaches the transport."""
         self.turn: Turn | None = None
         self.reader: Reader | None = None
-        """Of the turn's first generation, whose prompt is the client's."""
+        """That of the turn's first generation, whose prompt is the client's."""
         self.progress: Progress | None = None
         """How much of the prompt the server has read, where it tells."""
         self.error: ServerError | None = None
@@ -69,22 +119,9 @@ class Attempt:
         self.is_server_down = False
         self.stood_down = False
         """Whether the guard failed before sending, and has said so. No limit is in force, so none is claimed."""
-        self.timeouts: dict[str, str] = {}
-        """The message of each deployment's time-out, shared by all attempts of one request."""
-        self.origin = origin or Origin()
-        self.routed: Conversation | None = None
-        """As the router saw it, before LiteLLM translated the request. None where there was no replica to choose."""
-        self.has_fallback_for: Callable[[int], Awaitable[bool]] = _no_fallback
-        """Whether LiteLLM would send an overflow of this many tokens to a model that has room for it."""
-        self._on_end = on_end
-        self._held_endings: list[tuple[str, int | None]] | None = None
-        self._miss: Miss | None = None
-        self._tools: bytes | None = None
-        self._id = ""
         self.has_ended = False
-        self._reading: asyncio.Task[bool] | None = None  # whether the window needs no second look
-        self._has_read_again = False
-        self._seconds_to_ask = settings.probe_timeout_seconds
+        self._miss: Miss | None = None
+        self._id = ""
 
     @property
     def observes(self) -> bool:
@@ -108,30 +145,41 @@ class Attempt:
 
     @property
     def wants_answer(self) -> bool:
-        chosen = self.settings.on_thinking_cut
-        return chosen == "answer" or (chosen == "auto" and self.settings.rescue)
+        """Whether a thought that is cut should be followed by an answer."""
+        if self.settings.on_thinking_cut == "auto":
+            return self.settings.rescue
+        return self.settings.on_thinking_cut == "answer"
 
     @property
     def headers(self) -> dict[str, str] | None:
-        """For the client's response. None where the request has no plan."""
-        if (plan := self.plan) is None:
+        """The `x-guards` headers of the client's response. None where the request has no plan."""
+        plan = self.plan
+        if plan is None:
             return None
-        window = plan.overflow.window if plan.overflow and not self.observes else plan.window
-        values: dict[str, object] = {"context-window": window, "prompt-tokens": plan.bounds.counted_prompt}
+
+        values: dict[str, object] = {"context-window": plan.window, "prompt-tokens": plan.bounds.counted_prompt}
         if not self.observes:
+            if plan.overflow:
+                values["context-window"] = plan.overflow.window
             limit, budget = limits_in_force(plan, self.budget)
-            values |= {"max-output-tokens": limit, "max-thinking-tokens": budget}
-            values["mends"] = ", ".join(plan.mends) or None
+            values["max-output-tokens"] = limit
+            values["max-thinking-tokens"] = budget
+            if plan.mends:
+                values["mends"] = ", ".join(plan.mends)
         return {f"x-guards-{name}": str(value) for name, value in values.items() if value is not None}
 
     def keep_tools(self, tools: object) -> None:
-        """Under `hosted_vllm/`, LiteLLM is about to take `additionalProperties` out of them, in place."""
+        """Copy the client's tools. Under `hosted_vllm/`, LiteLLM goes on to take `additionalProperties` out of them."""
         with suppress(TypeError):
-            self._tools = orjson.dumps(tools)
+            self._declared_tools = orjson.dumps(tools)
 
     def as_declared(self, body: Json) -> Json:
         """The request with the schemas that the client will hold a call to."""
-        return body | {"tools": orjson.loads(self._tools)} if self._tools and body.get("tools") else body
+        if not self._declared_tools or not body.get("tools"):
+            return body
+        return body | {"tools": orjson.loads(self._declared_tools)}
+
+    # Questions to the server
 
     @contextmanager
     def asking(self) -> Iterator[float]:
@@ -141,11 +189,13 @@ class Attempt:
         self._seconds_to_ask -= time.monotonic() - began
 
     async def read_window(self, patience: float | None = None) -> None:
-        """Read it if that is due. After `patience` seconds the reading goes on beside the request."""
-        watcher = self.deployment.watcher
-        if self._reading is None and watcher.window.is_due(time.monotonic(), self.settings.window_max_age_seconds):
-            self._reading = asyncio.create_task(self._read_window(delay=_HEAD_START_SECONDS if patience == 0 else 0))
-        if patience != 0 and self._reading and not self._reading.done():
+        """Read the window if that is due. After `patience` seconds, the reading goes on beside the request."""
+        waits = patience != 0
+        window = self.deployment.watcher.window
+        if self._reading is None and window.is_due(time.monotonic(), self.settings.window_max_age_seconds):
+            delay = 0 if waits else _HEAD_START_SECONDS
+            self._reading = asyncio.create_task(self._read_window(delay))
+        if waits and self._reading and not self._reading.done():
             with self.asking():
                 await asyncio.wait([self._reading], timeout=patience)
 
@@ -158,15 +208,12 @@ class Attempt:
             self._has_read_again = True
             self.deployment.watcher.start_reading()
 
-    def begin(self) -> None:
-        """OpenAI's SDK may send the request again by itself, and each send has a record of its own."""
-        self.plan, self.turn, self.reader, self._miss, self._id = None, None, None, None, ""
-        self.progress = self.error = None
-        self.stood_down = self.is_server_down = self.has_ended = False
+    # The turn's start and end
 
     def adopt(self, plan: Plan) -> None:
         """The first plan of a send makes it a running turn, which `end` must follow."""
-        is_first, self.plan = self.plan is None, plan
+        is_first = self.plan is None
+        self.plan = plan
         if is_first:
             self._id = secrets.token_hex(8)
             self.deployment.telemetry.attempt_began(self._id, self.origin.owner, self._record)
@@ -181,47 +228,76 @@ class Attempt:
             self._held_endings = None
 
     def end(self, finish_reason: str, estimated_prompt: int | None = None) -> None:
-        """Build the record, once. A fault in what reads it never fails a turn."""
+        """Learn from the turn and write its record, once. A fault in either never fails the turn."""
         if self._held_endings is not None:
             self._held_endings.append((finish_reason, estimated_prompt))
             return
         if self.has_ended or self.stood_down:
             return
         self.has_ended = True
-        counted = self.reader and self.reader.usage and self.reader.usage.prompt
-        if counted and self.plan and self.plan.prompt_digest:
-            self.lessons.prompts.remember(self.plan.prompt_digest, counted)
+
+        self._remember_prompt_length()
         try:
             self._follow_conversation(has_failed=finish_reason in _NOT_SERVED)
         except Exception:
             logger.exception("guards: could not follow a conversation")
+
         record = self._record(str(finish_reason), estimated_prompt)
-        is_fresh = not (self._reading and self._reading.done()) or self._reading.result()
+        is_window_in_doubt = self._has_reading_failed or record.is_near_empty
         try:
-            self.deployment.telemetry.attempt_ended(self._id, self.origin.owner, record)
-            self._on_end(record)
-            if self._miss:
-                cache_missed(record, self.deployment.watcher.backend.cache_cure, has_moved=self._miss.has_moved)
-            if not is_fresh or record.is_near_empty:
+            self._publish(record)
+            if is_window_in_doubt:
                 self.read_window_again()
         except Exception:
             logger.exception("guards: could not record a turn")
 
+    @property
+    def _usage(self) -> Usage | None:
+        return self.reader.usage if self.reader else None
+
+    @property
+    def _has_reading_failed(self) -> bool:
+        return self._reading is not None and self._reading.done() and not self._reading.result()
+
+    def _remember_prompt_length(self) -> None:
+        usage = self._usage
+        if usage and usage.prompt and self.plan and self.plan.prompt_digest:
+            self.lessons.prompts.remember(self.plan.prompt_digest, usage.prompt)
+
     def _follow_conversation(self, *, has_failed: bool) -> None:
-        plan, usage = self.plan, self.reader.usage if self.reader else None
-        if plan is None or (plan.overflow and not self.observes):
+        """Look for a cache miss, and leave what the conversation's next turn needs to know of this one."""
+        plan = self.plan
+        if plan is None:
             return
-        replica, tokens = None if has_failed else self.deployment.id, (usage and usage.prompt) or 0
-        if usage and not plan.bounds.is_stuck:  # its note is a user's message, which the client's history lacks
-            self._miss = plan.conversation.miss(self.deployment.id, plan.tools, usage)
-        # The client's history has only grown, but the one that the server got may have changed.
-        if plan.is_shortened and self._miss and self._miss.cause is CacheMiss.SERVER:
-            self._miss = None
-        plan.conversation.remember(replica, plan.tools, tokens)
+        if plan.overflow and not self.observes:  # no server has read it
+            return
+        self._miss = self._find_cache_miss(plan)
+
+        replica = None if has_failed else self.deployment.id
+        prompt_tokens = self._usage.prompt if self._usage else None
+        plan.conversation.remember(replica, plan.tools, prompt_tokens or 0)
         if self.settings.mend_requests:
             plan.conversation.keep_tools(plan.tools)
         if self.routed:
             self.routed.remember(replica, [])
+
+    def _find_cache_miss(self, plan: Plan) -> Miss | None:
+        # A stuck model was sent a user's message that the client's history lacks, which explains any miss.
+        if self._usage is None or plan.bounds.is_stuck:
+            return None
+        miss = plan.conversation.miss(self.deployment.id, plan.tools, self._usage)
+        # The server is not to blame where we shortened the history, and so may have changed what it had cached.
+        if miss and miss.cause is CacheMiss.SERVER and plan.is_shortened:
+            return None
+        return miss
+
+    def _publish(self, record: Record) -> None:
+        self.deployment.telemetry.attempt_ended(self._id, self.origin.owner, record)
+        self._on_end(record)
+        if self._miss:
+            cache_missed(record, self.deployment.watcher.backend.cache_cure, has_moved=self._miss.has_moved)
+
+    # The record
 
     def _record(self, finish_reason: str | None = None, estimated_prompt: int | None = None) -> Record:
         """With no finish reason, it is the record so far."""
@@ -276,8 +352,10 @@ class Attempt:
 
     def _prompt_fields(self, estimated_prompt: int | None) -> Json:
         """The prompt's length comes from the best source that has one."""
-        usage = self.reader.usage if self.reader else None
-        tokens = estimated_prompt or (self.plan and self.plan.bounds.counted_prompt)
+        usage = self._usage
+        tokens = self.plan.bounds.counted_prompt if self.plan else None
+        if estimated_prompt:
+            tokens = estimated_prompt
         cached = None
         if usage:
             tokens = usage.prompt or tokens

@@ -24,12 +24,12 @@ _LONGEST_ENTRY = 4096  # which is room for the order of about 1,000 tools
 _LEAST_REREAD_TOKENS = 512
 _LEAST_REREAD_SHARE = 1 / 5
 _COMPACTED = 3 / 4  # a changed prompt that is shorter than this share of the last one is a compaction
-_NOWHERE = bytes(DIGEST_BYTES)
-_FIXED = struct.Struct("<" + f"{DIGEST_BYTES}s" * 6 + "3Qd")
+_NOWHERE = bytes(DIGEST_BYTES)  # the replica of a turn that failed
+_FIXED = struct.Struct("<" + f"{DIGEST_BYTES}s" * 6 + "3Qd")  # the fields of `Served`, but for the last
 
 
 class Served(NamedTuple):
-    """One earlier request."""
+    """What is stored of one earlier request. The first six fields are digests, most of them from its `Fingerprint`."""
 
     replica: bytes
     tool_names: bytes
@@ -41,7 +41,7 @@ class Served(NamedTuple):
     tokens: int
     """Of its prompt. 0 where the server didn't say."""
     settled_tokens: int
-    """Up to its last user message. Templates write what follows anew, with no thoughts, once there is another."""
+    """Those up to its last user message. After another such message, templates write the rest anew without thoughts."""
     ended: float
     """By the monotonic clock, which all workers share."""
     tool_order: bytes
@@ -56,6 +56,8 @@ class Served(NamedTuple):
 
 
 class Miss(NamedTuple):
+    """A part of a prompt that the server read again, though it had read it on the last turn."""
+
     cause: CacheMiss
     reread_tokens: int
     has_moved: bool
@@ -63,7 +65,11 @@ class Miss(NamedTuple):
 
 
 class Conversation:
-    """As one request shows it. Nothing is hashed until it is needed."""
+    """Finds the earlier turns of a request's conversation, and stores this turn for the next one to find.
+
+    Routing asks it for the replica that has the prompt cached, the planner for the tools, and the attempt for a cache
+    miss. It sees only what the same key sent to the same model. Nothing is hashed until it is needed.
+    """
 
     def __init__(self, request: Json, owner: str | None, model: str) -> None:
         self._request = request
@@ -81,6 +87,7 @@ class Conversation:
 
     @cached_property
     def _last_alike(self) -> Served | None:
+        """The last request that had tools if this one has, and none if this one has none."""
         return self._find(self.fingerprint.keys_of_last())
 
     @cached_property
@@ -104,7 +111,8 @@ class Conversation:
     @property
     def has_unknown_turns(self) -> bool:
         """Whether the history has a reply that is newer than the one to `last`."""
-        return (self.last.length if self.last else 0) < self.fingerprint.last_reply.start
+        known_length = self.last.length if self.last else 0
+        return known_length < self.fingerprint.last_reply.start
 
     def seconds_since_reply(self, arrived: float) -> float | None:
         """How long the client took to come back with this request. None where we didn't see its last turn."""
@@ -113,21 +121,28 @@ class Conversation:
         return arrived - self.last.ended
 
     def home(self, deployment_ids: Iterable[str]) -> str | None:
-        """The one that served the last turn, unless this turn has failed since."""
-        if self.last is None or (self._same and self._same.replica == _NOWHERE):
+        """The deployment that served the last turn, unless a try of this turn has failed since."""
+        if self.last is None:
             return None
-        return next((one for one in deployment_ids if digest_of(one) == self.last.replica), None)
+        if self._same and self._same.replica == _NOWHERE:
+            return None
+        for deployment_id in deployment_ids:
+            if digest_of(deployment_id) == self.last.replica:
+                return deployment_id
+        return None
 
     def ordered_tools(self) -> list[Json] | None:
         """The request's tools in the conversation's order. None where they are in it, or are another set."""
         tools = tools_in(self._request)
-        earlier = (self.last or self._same) if len(tools) > 1 else None
+        if len(tools) < 2:
+            return None
+        earlier = self.last or self._same
         if earlier is None or earlier.tool_names != self.fingerprint.tool_names:
             return None
         if not earlier.tool_order or earlier.tool_order == _order_of(tools):
             return None
         by_name = sorted(tools, key=tool_name)
-        return [by_name[at] for at in array("I", earlier.tool_order)]
+        return [by_name[rank] for rank in array("I", earlier.tool_order)]
 
     def dropped_tools(self, deployment_id: str) -> list[Json] | None:
         """The tools that this request leaves out, if they are in the prompt that this deployment last read."""
@@ -142,43 +157,79 @@ class Conversation:
             kept_tools.keep(self._owner, tools_digest(tools), tools)
 
     def miss(self, deployment_id: str, tools: list[Json], usage: Usage) -> Miss | None:
-        """By the server's own count. `tools` are those that it was sent."""
-        if usage.cached is None or (usage.prompt or 0) - usage.cached < _LEAST_REREAD_TOKENS:
+        """The cache miss that the server's own count shows, if any. `tools` are those that the server was sent."""
+        tokens = usage.prompt or 0
+        if usage.cached is None or tokens - usage.cached < _LEAST_REREAD_TOKENS:
             return None
-        replica, now, tokens = digest_of(deployment_id), self.fingerprint, usage.prompt or 0
-        last = self._same if self._same and self._same.replica == replica and not now.is_first_turn else self.last
+        replica = digest_of(deployment_id)
+        last = self._last_read_by(replica)
         if last is None:
             return None
-        cause, expected = self._first_difference(last, tools), min(last.tokens, tokens)
-        reread = expected - usage.cached
-        if cause is not CacheMiss.SERVER and tokens < _COMPACTED * last.tokens:
+
+        cause = self._first_difference(last, tools)
+        is_compaction = cause is not CacheMiss.SERVER and tokens < _COMPACTED * last.tokens
+        if is_compaction:
             return None
-        if cause is CacheMiss.SERVER and now.last_user_message > last.length:
-            expected = min(last.settled_tokens, tokens)
-        if expected - usage.cached < max(_LEAST_REREAD_TOKENS, _LEAST_REREAD_SHARE * expected):
+
+        read_before = min(last.tokens, tokens)
+        should_be_cached = read_before
+        if cause is CacheMiss.SERVER and self._has_user_message_since(last):
+            should_be_cached = min(last.settled_tokens, tokens)
+        if should_be_cached - usage.cached < max(_LEAST_REREAD_TOKENS, _LEAST_REREAD_SHARE * should_be_cached):
             return None
-        return Miss(cause, reread, has_moved=last.replica != replica)
+        return Miss(cause, read_before - usage.cached, has_moved=last.replica != replica)
 
     def remember(self, deployment_id: str | None, tools: list[Json], tokens: int = 0) -> None:
-        """With no deployment, the turn has failed, and its next try may go anywhere."""
-        now, last = self.fingerprint, self.last
-        settled = tokens if now.last_user_message > now.last_reply.start else 0
-        if last and not settled and now.extends(last.history):
-            settled = last.settled_tokens
-        replica = digest_of(deployment_id) if deployment_id else _NOWHERE
-        digests = replica, now.tool_names, tools_digest(tools), now.system, now.history, now.thoughts(now.length)
-        packed = Served(*digests, now.length, tokens, settled, time.monotonic(), _order_of(tools)).pack()
+        """Store this turn. With no deployment it has failed, and its next try may go anywhere."""
+        now = self.fingerprint
+        served = Served(
+            replica=digest_of(deployment_id) if deployment_id else _NOWHERE,
+            tool_names=now.tool_names,
+            tools=tools_digest(tools),
+            system=now.system,
+            history=now.history,
+            thoughts=now.thoughts(now.length),
+            length=now.length,
+            tokens=tokens,
+            settled_tokens=self._settled_tokens(tokens),
+            ended=time.monotonic(),
+            tool_order=_order_of(tools),
+        )
+        packed = served.pack()
         if len(packed) <= _LONGEST_ENTRY:
             _table().update({self._scoped(key): packed for key in now.own_keys()})
 
+    def _settled_tokens(self, tokens: int) -> int:
+        """All of this prompt if the user spoke after the last reply, and otherwise as many as on the last turn."""
+        now = self.fingerprint
+        if tokens and now.last_user_message > now.last_reply.start:
+            return tokens
+        if self.last and now.extends(self.last.history):
+            return self.last.settled_tokens
+        return 0
+
+    def _last_read_by(self, replica: bytes) -> Served | None:
+        """The request to compare this one with: an earlier try of it on this replica, or else the last turn."""
+        if self._same and self._same.replica == replica and not self.fingerprint.is_first_turn:
+            return self._same
+        return self.last
+
+    def _has_user_message_since(self, earlier: Served) -> bool:
+        return self.fingerprint.last_user_message > earlier.length
+
     def _first_difference(self, last: Served, tools: list[Json]) -> CacheMiss:
+        """Where this prompt first differs from the last one. If nowhere, the miss is the server's."""
+        now = self.fingerprint
         if last.tools != tools_digest(tools):
             return CacheMiss.TOOLS
-        if last.system != self.fingerprint.system:
+        if last.system != now.system:
             return CacheMiss.SYSTEM
-        now = self.fingerprint
-        has_its_thoughts = now.last_user_message > last.length or now.thoughts(last.length) == last.thoughts
-        return CacheMiss.SERVER if has_its_thoughts and now.extends(last.history) else CacheMiss.HISTORY
+        if not now.extends(last.history):
+            return CacheMiss.HISTORY
+        # Until the user speaks again, the thoughts of a tool loop are part of the prompt.
+        if not self._has_user_message_since(last) and now.thoughts(last.length) != last.thoughts:
+            return CacheMiss.HISTORY
+        return CacheMiss.SERVER
 
     def _find(self, keys: Iterable[bytes]) -> Served | None:
         for key in keys:
@@ -198,5 +249,9 @@ def _table() -> Table:
 
 
 def _order_of(tools: list[Json]) -> bytes:
-    by_name = sorted(range(len(tools)), key=lambda at: tool_name(tools[at]))
-    return array("I", sorted(range(len(tools)), key=by_name.__getitem__)).tobytes()
+    """The rank of each tool among the sorted names, packed."""
+    indexes_by_name = sorted(range(len(tools)), key=lambda index: tool_name(tools[index]))
+    ranks = [0] * len(tools)
+    for rank, index in enumerate(indexes_by_name):
+        ranks[index] = rank
+    return array("I", ranks).tobytes()

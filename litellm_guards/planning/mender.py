@@ -45,24 +45,21 @@ class Mender:
         named = [mend for mend in mends_for(refused, error_text) if mend not in self._new]
         if not named:
             return False
-        mend = min(named, key=lambda mend: mend in self._undone)
+        untried = [mend for mend in named if mend not in self._undone]
+        mend = untried[0] if untried else named[0]
         self._undo_those_in_vain(error_text, next_kind=type(mend))
         self._new[mend] = refused
         self._tries += 1
         return True
 
     def try_without_fields(self, added: Set[str], status: int, error_text: str) -> bool:
-        """Stop adding the fields that may be why it was refused. Return whether there are any."""
-        added = added - self.unwanted_fields
-        named = fields_named(added, error_text)
-        # `stream` goes last, and only by name, as no thought can be cut without it.
-        suspects = named - {"stream"}
-        if not suspects and status != 500:  # a 500 that names no field is the server's own fault
-            suspects = set(added - {"stream"}) or named
-        if suspects:
-            self._undo_those_in_vain(error_text, next_kind=None)
+        """Stop adding the fields that may be why the request was refused. Return whether there are any."""
+        suspects = _suspects(added - self.unwanted_fields, status, error_text)
+        if not suspects:
+            return False
+        self._undo_those_in_vain(error_text, next_kind=None)
         self.unwanted_fields |= suspects
-        return bool(suspects)
+        return True
 
     def try_unchanged(self, added: Set[str], status: int, error_text: str) -> bool:
         """Whether to send it once more as it is. A refusal that names none of our fields may pass by itself."""
@@ -99,3 +96,17 @@ class Mender:
             if mend in mends_for(refused, error_text):
                 del self._new[mend]
                 self._undone.append(mend)
+
+
+def _suspects(added: Set[str], status: int, error_text: str) -> set[str]:
+    """Which of the added fields to leave out next."""
+    named = fields_named(added, error_text)
+    if named - {"stream"}:
+        return named - {"stream"}
+    # A 500 that names none of them is the server's own fault.
+    if status == 500:
+        return set()
+    if added - {"stream"}:
+        return set(added - {"stream"})
+    # `stream` goes last, and only if it is named, as no thought can be cut without it.
+    return named

@@ -12,6 +12,8 @@ from litellm_guards.servers import Backend
 
 @dataclass(frozen=True)
 class Plan:
+    """One generation, ready to send. The `Planner` makes it, and the sender sends its `outgoing`."""
+
     body: Json
     """The client's request, mended and fitted."""
     outgoing: Json
@@ -27,10 +29,13 @@ class Plan:
     limit: int | None
     """The limit in force, or in observe mode the one that would be."""
     overflow: Overflow | None
+    """Set where the prompt doesn't fit. In enforce mode the client then gets this error, and nothing is sent."""
     prompt_digest: bytes | None
     """What to remember the prompt's length by, once the server has told it."""
     is_from_memory: bool
+    """Whether the prompt's length builds on the remembered count of an earlier turn."""
     lifted_from: int | None
+    """The client's own limit, where that was starved and has been lifted."""
     repaired_messages: int
     mends: tuple[str, ...]
     owner: str | None

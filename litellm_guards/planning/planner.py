@@ -11,10 +11,10 @@ from litellm_guards.core.traits import Traits
 from litellm_guards.moves import Generate
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.conversation import Conversation
-from litellm_guards.planning.in_place import ready_to_end_thought, was_refused_for_that
 from litellm_guards.planning.measure import PromptCounter
 from litellm_guards.planning.mender import Mender
 from litellm_guards.planning.plan import Plan
+from litellm_guards.planning.thoughts import ready_to_end_thought, was_in_place_refused
 from litellm_guards.prepare import estimate, history, notes
 from litellm_guards.prepare.bounds import Bounds
 from litellm_guards.prepare.fingerprint import tools_in
@@ -39,6 +39,8 @@ class _Measured:
     prompt: Prompt | None
     """None where there is no window to hold it against."""
     counter: PromptCounter
+    lifted_from: int | None = None
+    """The client's own limit, where that was starved."""
 
     @property
     def counted_prompt(self) -> int | None:
@@ -59,19 +61,22 @@ class Planner:
         self._attempt = attempt
         self._deployment = attempt.deployment
         self._settings = attempt.settings
+        self._own_mends: list[str] = []
+        """The names of the changes that are made before any refusal."""
+        self._tools = tools_in(body)
+
         sent_messages = len(body["messages"])
         body = history.without_empty_end(body)
         self._conversation = Conversation(body, attempt.origin.owner, self._deployment.name)
-        self._own_mends: list[str] = []
-        """The changes that are made before any refusal."""
-
         messages, repaired = history.repair(body["messages"])
-        self._repaired = repaired + sent_messages - len(messages)
+        left_out = sent_messages - len(messages)
+        self._repaired = repaired + left_out
+
         self._stop_note = None
+        """The message that stops a model which is stuck on one call."""
         if body.get("tools"):
             waited = self._conversation.seconds_since_reply(attempt.origin.arrived)
             self._stop_note = stop_note(messages, self._settings.max_repeats, waited)
-        self._tools = tools_in(body)
         body = self._with_repeats_noted(body, messages)
         body = self._with_tools_in_order(body)
 
@@ -80,7 +85,7 @@ class Planner:
         self._start(None, body, size)
 
     def _with_repeats_noted(self, body: Json, messages: list[Json]) -> Json:
-        noted, _ = note_repeats(messages, self._settings.max_repeats)
+        noted = note_repeats(messages, self._settings.max_repeats)
         if noted is not messages and _latest_results(noted) != _latest_results(messages):
             self._own_mends.append(REPEATED_RESULT)
         if self._stop_note:
@@ -148,12 +153,16 @@ class Planner:
         return planner
 
     async def plan(self) -> Plan:
-        """By the last reading of the window. Only a refusal or a lifted limit waits for one that is under way."""
+        """Plan by the last reading of the window, while a new reading may be under way."""
         await self._attempt.read_window(patience=0)
         await self._place_notes()
         plan = await self._plan()
+
+        # A stale window must never be why a request is refused or its limit lifted, so those wait for the reading.
         if plan.overflow or plan.lifted_from is not None:
-            return await self.if_window_changed(plan, patience=None) or plan
+            corrected = await self.if_window_changed(plan, patience=None)
+            if corrected:
+                return corrected
         return plan
 
     async def if_window_changed(self, plan: Plan, patience: float | None = WINDOW_WAIT_SECONDS) -> Plan | None:
@@ -206,6 +215,7 @@ class Planner:
         return is_rewritten
 
     async def render(self, body: Json) -> str:
+        """The end of the prompt that the server's chat template makes of this request."""
         mended, _ = self._mender.apply(body)
         return await self._deployment.watcher.backend.prompt_end(self._deployment.server, mended)
 
@@ -221,16 +231,17 @@ class Planner:
             body = backend.without_thinking(body)
         is_driven = not self._attempt.observes and request.streams_faithfully(body)
         streams = is_driven and _is_streamed(body, traits)
-        asked_limit = request.client_limit(body)
 
         measured = await self._measure(body)
         fitted = _fit(measured, traits, streams=streams)
         limit = fitted if isinstance(fitted, Limit) else None
+        overflow = fitted if isinstance(fitted, Overflow) else None
         bounds = self._bounds(body, measured, limit, traits, is_driven=is_driven)
 
-        body = request.with_limit(body, limit.tokens if limit and limit.sent else None)
+        body = _with_limit_to_send(body, limit)
+        outgoing = _for_server(body, backend, bounds, streams=streams)
         # A mend may also be about a field that has only now been added.
-        outgoing, late_mends = self._mender.apply(_for_server(body, backend, bounds, streams=streams))
+        outgoing, late_mends = self._mender.apply(outgoing)
 
         plan = Plan(
             body=body,
@@ -241,11 +252,11 @@ class Planner:
             bounds=bounds,
             window=measured.window,
             limit=limit.tokens if limit else None,
-            overflow=fitted if isinstance(fitted, Overflow) else None,
+            overflow=overflow,
             reading=reading,
             prompt_digest=measured.counter.digest,
             is_from_memory=measured.counter.used_memory,
-            lifted_from=asked_limit if asked_limit != measured.ask.client_limit else None,
+            lifted_from=measured.lifted_from,
             repaired_messages=self._repaired,
             mends=tuple(dict.fromkeys([*self._own_mends, *mends, *late_mends])),
             owner=self._attempt.origin.owner,
@@ -257,17 +268,19 @@ class Planner:
         return self._without_unwanted_fields(plan)
 
     def _reading(self) -> object:
+        """What is known of the server now. A plan that was made under another value is out of date."""
         backend = self._deployment.watcher.backend
         return self._attempt.window.live, backend, backend.traits
 
-    def _window(self) -> int | None:
+    def _window_after(self, refusal: Refusal | None) -> int | None:
+        """The window that the refusal names, or else the one that was last read."""
         window = self._attempt.window
-        if self._refusal and self._refusal.window:
-            return window.clamp(self._refusal.window)
+        if refusal and refusal.window:
+            return window.clamp(refusal.window)
         return window.tokens
 
     async def _measure(self, body: Json) -> _Measured:
-        window = self._window()
+        window = self._window_after(self._refusal)
         ask = self._ask(body)
         with self._attempt.asking() as seconds:
             counter = PromptCounter(self._attempt, body, self._size, seconds, use_memory=not self._refusal)
@@ -285,7 +298,7 @@ class Planner:
                 prompt = await counter.measure(ask, window)
 
         if is_suspect and explains_starving(prompt.tokens, window):
-            ask = lifted
+            return _Measured(window, lifted, prompt, counter, lifted_from=ask.client_limit)
         return _Measured(window, ask, prompt, counter)
 
     def _ask(self, body: Json) -> Ask:
@@ -322,8 +335,10 @@ class Planner:
             bounds = self._all_bounds(measured, limit)
         elif is_driven:
             bounds = self._all_bounds(measured, limit)
-        else:  # the reply passes as it is, so only a limit that the server has can hold
-            bounds = Bounds(limit=limit if limit and limit.sent else None, live_window=self._attempt.window.live)
+        else:
+            if limit and not limit.sent:  # the reply passes as it is, so only a limit that the server has can hold
+                limit = None
+            bounds = Bounds(limit=limit, live_window=self._attempt.window.live)
 
         bounds = replace(bounds, traits=traits, counted_prompt=measured.counted_prompt)
         if request.demands_call(body):
@@ -339,6 +354,9 @@ class Planner:
         room = None
         if window and measured.counted_prompt is not None:
             room = window - measured.counted_prompt
+        may_overflow = False
+        if window and measured.prompt:
+            may_overflow = measured.prompt.may_overflow(window)
         return Bounds(
             settings=self._settings,
             limit=limit,
@@ -348,7 +366,7 @@ class Planner:
             is_stuck=self._stop_note is not None,
             live_window=self._attempt.window.live,
             room=room,
-            may_overflow=bool(window and measured.prompt and measured.prompt.may_overflow(window)),
+            may_overflow=may_overflow,
         )
 
     def _without_unwanted_fields(self, plan: Plan) -> Plan:
@@ -391,10 +409,13 @@ class Planner:
     def refuse(self, plan: Plan, refusal: Refusal) -> Plan:
         """The plan, with the server's overflow in our words."""
         self._correct_window(refusal)
-        prompt = refusal.prompt or plan.bounds.counted_prompt or estimate.prompt_tokens(plan.body)
-        known = self._attempt.window
-        window = known.clamp(refusal.window) if refusal.window else known.tokens
-        return replace(plan, overflow=plan.ask.overflow(prompt, window or max(prompt - 1, 1)))
+        prompt = refusal.prompt or plan.bounds.counted_prompt
+        if not prompt:
+            prompt = estimate.prompt_tokens(plan.body)
+        window = self._window_after(refusal)
+        if not window:  # all that we know is that this prompt didn't fit
+            window = max(prompt - 1, 1)
+        return replace(plan, overflow=plan.ask.overflow(prompt, window))
 
     def _puts_window_in_doubt(self, refusal: Refusal) -> bool:
         """A smaller window may be a relaunch. Only a probe can show that, and so make it hold for every key."""
@@ -410,7 +431,7 @@ class Planner:
 
     async def after_refusal(self, refused: Plan, status: int, error_text: str) -> Plan | None:
         """The server refused for another reason. None where there is nothing left to try."""
-        if was_refused_for_that(refused, error_text):
+        if was_in_place_refused(refused, error_text):
             self._was_in_place_refused = True
             return await self.plan()
         if self._body.get("response_format") is not self._clients_body.get("response_format"):
@@ -442,6 +463,27 @@ class Planner:
             log.in_place_refused(self._deployment.name)
 
 
+async def has_room(attempt: Attempt, body: Json, size: int) -> bool:
+    """For routing: whether the attempt's deployment would take this chat request, of `size` bytes.
+
+    An estimate is taken high, as a wrong no only sends the request to a deployment with a larger window.
+    """
+    window = attempt.window.tokens
+    if window is None:
+        return True
+    most_needed = estimate.prompt_bound(body, size) + attempt.settings.min_output_tokens
+    if most_needed < window and not estimate.has_media(body["messages"]):
+        return True
+    plan = await Planner(attempt, body, size).plan()
+    return plan.overflow is None and not plan.bounds.may_overflow
+
+
+def _with_limit_to_send(body: Json, limit: Limit | None) -> Json:
+    if limit and limit.sent:
+        return request.with_limit(body, limit.tokens)
+    return request.with_limit(body, None)
+
+
 def _fit(measured: _Measured, traits: Traits, *, streams: bool) -> Limit | Overflow | None:
     if not streams:  # we can't end the reply ourselves, so the server has to have the limit
         traits = replace(traits, limit_lifts_cap=False)
@@ -458,26 +500,26 @@ def _for_server(body: Json, backend: Backend, bounds: Bounds, *, streams: bool) 
 
 
 def _is_streamed(body: Json, traits: Traits) -> bool:
-    """A whole reply to a prefill may repeat it, and only the server knows in what form."""
-    return bool(body.get("stream")) or not (traits.echoes_prefill and request.is_prefilled(body))
+    """Whether to ask the server for a stream, which we do even where the client didn't."""
+    if body.get("stream"):
+        return True
+    # A whole reply to a prefill may repeat the prefill, and only the server knows in what form.
+    return not (traits.echoes_prefill and request.is_prefilled(body))
 
 
 def _without_limit(plan: Plan) -> Plan:
-    """Leave it to the server to take the room that is left. Ours is then enforced on the stream."""
+    """Leave it to the server to take the room that is left. Our limit is then enforced on the stream."""
     limit = plan.bounds.limit
     if limit is None or plan.bounds.traits.needs_limit:
         return plan
+    enforced = replace(limit, sent=False) if plan.is_driven else None
     return replace(
         plan,
         body=request.with_limit(plan.body, None),
         outgoing=request.with_limit(plan.outgoing, None),
-        bounds=replace(plan.bounds, limit=replace(limit, sent=False) if plan.is_driven else None),
+        bounds=replace(plan.bounds, limit=enforced),
     )
 
 
 def _latest_results(messages: list[Json]) -> list[Json]:
-    """The tool results that end the history."""
-    start = len(messages)
-    while start and messages[start - 1].get("role") == "tool":
-        start -= 1
-    return messages[start:]
+    return messages[history.start_of_last_run(messages, "tool") :]

@@ -20,6 +20,7 @@ FAULT = "a request that the guard failed to read"
 _IN_TOKENS = ("max_output_tokens", "max_thinking_tokens")
 _BUDGETS = (*_IN_TOKENS, "max_turn_seconds")
 _DETECTORS = ("loop_detection", "max_silence_seconds", "max_repeats")
+_TURN_LIMITS = ("max_turn_seconds", "max_repeats")  # these hold even where the guard sees no tokens
 _OTHER_SPELLINGS = ("max_new_tokens", "max_length", "num_predict")  # a server may prefer one of these to ours
 _CHOICES = ("n", "n_cmpl", "best_of")
 _HIDE_THINKING = ("include_reasoning", "stream_reasoning")  # when false, on vLLM and on SGLang
@@ -28,19 +29,23 @@ _MESSAGE = re.compile(rf"This request is refused, because [^\n]{{1,500}}? \({COD
 
 @dataclass(frozen=True)
 class SetLimits:
+    """The limits that must hold for one request. The hooks and the transport ask it whether to refuse that request."""
+
     values: Mapping[str, float] = field(default_factory=dict)
+    """By the setting's name."""
 
     @classmethod
     def among(cls, in_force: Settings, operators: Settings, metadata: Sequence[Mapping[str, Any]]) -> Self:
-        """`metadata` is the team's and the key's. An operator who relaxes a detector has set no limit by that."""
+        """Those of the settings in force that somebody has set. `metadata` is the team's and the key's."""
         if in_force.mode != "enforce":
             return cls()
-        given = {name: getattr(operators, name) for name in operators.model_fields_set}
-        names = {name for name in _BUDGETS if given.get(name)}
-        names |= {name for name in _DETECTORS if 0 < given.get(name, 0) < Settings.model_fields[name].default}
-        names |= {name for section in metadata for name, value in section.items() if value}
-        values = {name: getattr(in_force, name) for name in (*_BUDGETS, *_DETECTORS) if name in names}
-        return cls({name: value for name, value in values.items() if value})
+        values = {}
+        for name in (*_BUDGETS, *_DETECTORS):
+            value = getattr(in_force, name)
+            is_set = _is_set_by_operator(name, operators) or any(section.get(name) for section in metadata)
+            if value and is_set:
+                values[name] = value
+        return cls(values)
 
     def why_refuse_plan(self, plan: Plan) -> str | None:
         if plan.overflow:
@@ -50,27 +55,46 @@ class SetLimits:
             return self.why_refuse(f"a request with {what}", most_output(plan.outgoing))
         if not _is_watched(plan):
             what = "a request that ends in an assistant message and has no stream"
-            return self.why_refuse(what, most_output(plan.outgoing), holding=("max_turn_seconds", "max_repeats"))
-        if option := _hiding_thinking(plan.body):
+            return self.why_refuse(what, most_output(plan.outgoing), holding=_TURN_LIMITS)
+        option = _option_that_hides_thinking(plan.body)
+        if option:
             others = [name for name in self.values if name != "max_thinking_tokens"]
             return self.why_refuse(f"a request that turns {option} off", plan.limit or math.inf, holding=others)
         return None
 
     def why_refuse(self, what: str, most_tokens: float | None = None, holding: Sequence[str] = ()) -> str | None:
-        """For a request that the guard can't cut. `most_tokens` is all that it can generate, where it can say so."""
-        most = math.inf if most_tokens is None else most_tokens
-        broken = {
-            name: value
-            for name, value in self.values.items()
-            if name not in holding and not (name in _IN_TOKENS and most <= value)
-        }
+        """The error message for a request that the guard can't cut, or None if that breaks no limit.
+
+        `what` describes the request. `most_tokens` is all that it can generate, where a request of its kind can have a
+        limit at all. `holding` names the limits that hold even so.
+        """
+        broken = {}
+        for name, value in self.values.items():
+            is_out_of_reach = name in _IN_TOKENS and most_tokens is not None and most_tokens <= value
+            if name not in holding and not is_out_of_reach:
+                broken[name] = value
         if not broken:
             return None
-        limits = " and ".join(f"{name}={str(value).lower().removesuffix('.0')}" for name, value in broken.items())
+
+        limits = " and ".join(f"{name}={_as_in_config(value)}" for name, value in broken.items())
         message = f"This request is refused, because {limits} can't be enforced on {what}"
         if most_tokens is not None and set(broken) <= set(_IN_TOKENS):
             message += f", unless its max_tokens allows at most {min(broken.values())} tokens in all"
         return f"{message} ({CODE})."
+
+
+def _is_set_by_operator(name: str, operators: Settings) -> bool:
+    if name not in operators.model_fields_set:
+        return False
+    value = getattr(operators, name)
+    # A detector is on by default, so only an operator who tightens it has set a limit.
+    if name in _DETECTORS:
+        return bool(0 < value < Settings.model_fields[name].default)
+    return bool(value)
+
+
+def _as_in_config(value: float) -> str:
+    return str(value).lower().removesuffix(".0")
 
 
 def refusal_quoted_in(text: str) -> str | None:
@@ -80,19 +104,24 @@ def refusal_quoted_in(text: str) -> str | None:
 
 def most_output(body: Json) -> float:
     """What a server may generate for this body if nobody stops it, whichever spelling of the limit it reads."""
-    given = [body[name] for name in (*LIMIT_SPELLINGS, *_OTHER_SPELLINGS) if body.get(name) is not None]
-    if all(body.get(name) is None for name in ("max_tokens", "max_completion_tokens")):
+    if body.get("max_tokens") is None and body.get("max_completion_tokens") is None:
         return math.inf
-    return max(whole_number(limit) or math.inf for limit in given) * _choices(body)  # to some, 0 is no limit
+    return max(_numbers_in(body, (*LIMIT_SPELLINGS, *_OTHER_SPELLINGS))) * _choices(body)
 
 
 def limits_in_force(plan: Plan, budget: int) -> tuple[int, int]:
     """The output limit and the thinking budget that hold under this plan. 0 is none."""
     if plan.overflow:
         return 0, budget
+    limit = plan.limit or 0
     if _is_watched(plan):
-        return plan.limit or 0, 0 if _hiding_thinking(plan.body) else budget
-    return (plan.limit or 0) if most_output(plan.outgoing) < math.inf else 0, 0
+        if _option_that_hides_thinking(plan.body):
+            return limit, 0
+        return limit, budget
+    # The guard can't cut this reply, so only a limit that the server has holds.
+    if most_output(plan.outgoing) < math.inf:
+        return limit, 0
+    return 0, 0
 
 
 def _is_watched(plan: Plan) -> bool:
@@ -100,9 +129,17 @@ def _is_watched(plan: Plan) -> bool:
     return plan.is_driven and bool(plan.outgoing.get("stream"))
 
 
-def _hiding_thinking(body: Json) -> str | None:
-    return next((name for name in _HIDE_THINKING if body.get(name) not in (None, True)), None)
+def _option_that_hides_thinking(body: Json) -> str | None:
+    for name in _HIDE_THINKING:
+        if body.get(name) not in (None, True):
+            return name
+    return None
 
 
 def _choices(body: Json) -> float:
-    return max(1 if body.get(name) is None else whole_number(body[name]) or math.inf for name in _CHOICES)
+    return max(_numbers_in(body, _CHOICES), default=1)
+
+
+def _numbers_in(body: Json, names: Sequence[str]) -> list[float]:
+    """The value of each of these fields that is given. To some servers, 0 or a value that is no count is no limit."""
+    return [whole_number(body[name]) or math.inf for name in names if body.get(name) is not None]

@@ -1,4 +1,4 @@
-"""Mends what cut turns left in a conversation, and a server would refuse for the rest of it."""
+"""Reads a request's history, and repairs what cut turns left in it, which a server would refuse on every later turn."""
 
 import json
 from typing import Any, NoReturn
@@ -24,10 +24,66 @@ def is_json(text: str) -> bool:
     return True
 
 
+def calls_in(message: Json) -> list[Any]:
+    calls = message.get("tool_calls")
+    return calls if isinstance(calls, list) else []
+
+
+def function_of(call_or_tool: Any) -> Json | None:
+    """None for one that is malformed, or is no function."""
+    if not isinstance(call_or_tool, dict):
+        return None
+    function = call_or_tool.get("function")
+    return function if isinstance(function, dict) else None
+
+
+def parts_of(message: Json) -> list[Any]:
+    """The message's content: each text as a string, and any other part, such as a picture, as it is."""
+    content = message.get("content")
+    if not isinstance(content, list):
+        content = [content]
+    parts = []
+    for part in content:
+        if isinstance(part, dict):
+            parts.append(part.get("text", part))
+        else:
+            parts.append(part or "")
+    return parts
+
+
+def start_of_last_run(messages: list[Json], role: str) -> int:
+    """The index at which the messages of this role that end the history begin. Its length, if it ends in another."""
+    start = len(messages)
+    while start and messages[start - 1].get("role") == role:
+        start -= 1
+    return start
+
+
+def since_last_user_message(messages: list[Json]) -> list[Json]:
+    start = len(messages)
+    while start and messages[start - 1].get("role") != "user":
+        start -= 1
+    return messages[start:]
+
+
+def has_thought(message: Json) -> bool:
+    return bool(message.get("reasoning_content") or message.get("reasoning"))
+
+
+def trial_request(body: Json, messages: list[Json]) -> Json:
+    """A short request, to see what the chat template does. One tool makes it render calls as all of them would."""
+    trial = body | {"messages": messages}
+    if body.get("tools"):
+        trial["tools"] = body["tools"][:1]
+        trial["tool_choice"] = "auto"
+    return trial
+
+
 def repair(messages: list[Json]) -> tuple[list[Json], int]:
-    """Return the messages, mended in copies, and how many needed it."""
-    mended = [_mend(message) if message.get("role") == "assistant" else message for message in messages]
-    return mended, sum(new is not old for new, old in zip(mended, messages, strict=True))
+    """Return the messages, with a repaired copy of each that needed it, and how many did."""
+    repaired = [_repaired(message) for message in messages]
+    count = sum(new is not old for new, old in zip(repaired, messages, strict=True))
+    return repaired, count
 
 
 def without_empty_end(body: Json) -> Json:
@@ -41,7 +97,9 @@ def without_empty_end(body: Json) -> Json:
     end = len(messages)
     while end > 1 and _is_empty_reply(messages[end - 1]):
         end -= 1
-    return body if end == len(messages) else body | {"messages": messages[:end]}
+    if end == len(messages):
+        return body
+    return body | {"messages": messages[:end]}
 
 
 def _is_empty_reply(message: Json) -> bool:
@@ -57,23 +115,31 @@ def _is_blank(text: object) -> bool:
     return isinstance(text, str) and not text.strip()
 
 
-def _mend(message: Json) -> Json:
-    calls = message.get("tool_calls")
-    if not calls:
-        is_empty = message.get("content") is None and not message.get("function_call")
-        return message | {"content": ""} if is_empty else message
-    if not isinstance(calls, list):
+def _repaired(message: Json) -> Json:
+    if message.get("role") != "assistant":
         return message
-    mended = [call | {"function": call["function"] | {"arguments": "{}"}} if _is_cut(call) else call for call in calls]
-    return message if mended == calls else message | {"tool_calls": mended}
+
+    has_call = message.get("tool_calls") or message.get("function_call")
+    if message.get("content") is None and not has_call:
+        return message | {"content": ""}
+
+    calls = calls_in(message)
+    repaired_calls = [_repaired_call(call) for call in calls]
+    if repaired_calls == calls:
+        return message
+    return message | {"tool_calls": repaired_calls}
 
 
-def _is_cut(call: Any) -> bool:
-    function = call.get("function") if isinstance(call, dict) else None
-    if not isinstance(function, dict):
-        return False
+def _repaired_call(call: Any) -> Any:
+    """A call that was cut off in its arguments gets empty ones."""
+    function = function_of(call)
+    if function is None:
+        return call
     arguments = function.get("arguments")
-    return arguments is None or (isinstance(arguments, str) and not is_json(arguments))
+    is_cut = arguments is None or (isinstance(arguments, str) and not is_json(arguments))
+    if not is_cut:
+        return call
+    return call | {"function": function | {"arguments": "{}"}}
 
 
 def _refuse(constant: str) -> NoReturn:

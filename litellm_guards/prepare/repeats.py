@@ -8,10 +8,10 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from litellm_guards.core import Json
+from litellm_guards.prepare import history
 from litellm_guards.prepare.notes import with_text
 
 SENTENCE = (
@@ -32,29 +32,84 @@ _TIME_TAKEN = r"\b(?:in|took) \d{1,9}\.\d{1,9} ?(?:m?s|seconds)\b"
 _NO_NEWS_TO_THE_MODEL = re.compile(f"{_HEADER}|{_TIME_TAKEN}", re.MULTILINE)
 _NO_PART_OF_THE_RESULT = re.compile(_HEADER, re.MULTILINE)
 
-_Call = tuple[str, str]  # a tool's name and its arguments
+
+class _ToolCall(NamedTuple):
+    name: str
+    arguments: str
 
 
 @dataclass(frozen=True)
 class _Streak:
+    """The latest result of one call, and how many times in a row it has come."""
+
     result: list[Any]
     times: int
     turn: int
-    """The last one that made the call."""
+    """The last turn that made the call."""
 
 
-def note_repeats(messages: list[Json], max_repeats: int) -> tuple[list[Json], int]:
-    """Return the messages, in copies where changed, and how many results got the sentence."""
+class _Streaks:
+    """Counts how many times in a row each call has had the same result, as `_repeated_results` reads a history.
+
+    Other repeated calls may come between, as in a cycle. A turn that brings news, which is a new call or a changed
+    result, starts every count again: tests that pass after each of five edits are no loop.
+    """
+
+    def __init__(self, ignoring: re.Pattern[str]) -> None:
+        self._ignoring = ignoring
+        self._by_call: dict[_ToolCall, _Streak] = {}
+        self._turn = 0
+        self._has_news = False  # in this turn
+        self._last_turn_with_news = 0  # before this turn
+
+    def next_turn(self) -> None:
+        if self._has_news:
+            self._last_turn_with_news = self._turn
+        self._turn += 1
+        self._has_news = False
+
+    def forget(self) -> None:
+        self._by_call.clear()
+
+    def add(self, call: _ToolCall, result: list[Any]) -> int:
+        """Return how many times in a row the call has now had this result. 1 where it is no repeat."""
+        streak = self._by_call.get(call)
+        if streak is None or not self._is_same(streak.result, result):
+            self._has_news = True
+            times = 1
+        elif streak.turn < self._last_turn_with_news:
+            times = 1
+        elif streak.turn < self._turn:
+            times = streak.times + 1
+        else:  # the same call twice in one turn counts once
+            return 1
+        self._by_call[call] = _Streak(result, times, self._turn)
+        return times
+
+    def _is_same(self, one: list[Any], other: list[Any]) -> bool:
+        return one == other or self._without_ignored(one) == self._without_ignored(other)
+
+    def _without_ignored(self, parts: list[Any]) -> list[Any]:
+        kept = []
+        for part in parts:
+            if isinstance(part, str):
+                part = self._ignoring.sub("", part)
+            kept.append(part)
+        return kept
+
+
+def note_repeats(messages: list[Json], max_repeats: int) -> list[Json]:
+    """The messages with `SENTENCE` after every `max_repeats`th repeat of a result. The same list if there is none."""
     if max_repeats <= 0:
-        return messages, 0
+        return messages
     noted = {}
     for index, times in _repeated_results(messages, ignoring=_NO_NEWS_TO_THE_MODEL):
         if times % max_repeats == 0:
             content = with_text(messages[index].get("content"), SENTENCE.format(times=times))
             noted[index] = messages[index] | {"content": content}
     if not noted:
-        return messages, 0
-    return [noted.get(index, message) for index, message in enumerate(messages)], len(noted)
+        return messages
+    return [noted.get(index, message) for index, message in enumerate(messages)]
 
 
 def stop_note(messages: list[Json], max_repeats: int, seconds_since_reply: float | None) -> Json | None:
@@ -94,93 +149,76 @@ def _latest_turns_of_repeats(messages: list[Json]) -> int:
 
 
 def _repeated_results(messages: list[Json], ignoring: re.Pattern[str]) -> Iterator[tuple[int, int]]:
-    """The index of each result that is its call's last one again, and how many times in a row it has come.
-
-    Other repeated calls may come between, as in a cycle. A turn that brings news, which is a new call or a changed
-    result, starts the count again: tests that pass after each of five edits are no loop. So does a user's new request.
-    """
-    streaks: dict[_Call, _Streak] = {}
-    calls: dict[str, _Call] = {}
+    """The index of each result that is its call's last result again, and how many times in a row it has come."""
+    streaks = _Streaks(ignoring)
+    calls: dict[str, _ToolCall] = {}
     pictures: list[Any] = []
-    turn = 0
-    last_turn_with_news = 0
-    has_news = False
     for index, message in enumerate(messages):
         role = message.get("role")
         if role == "assistant":
-            if has_news:
-                last_turn_with_news = turn
-            turn += 1
-            has_news = False
-            calls = dict(_calls_of(message))
+            streaks.next_turn()
+            calls = _calls_by_id(message)
             pictures = _pictures_after(messages, index)
-        elif role == "user" and not calls:  # right after results, it may be a reminder that the agent added
-            streaks.clear()
-        elif role == "tool" and str(message.get("tool_call_id")) in calls:
-            call = calls[str(message.get("tool_call_id"))]
-            result = _parts(message) + pictures
-            streak = streaks.get(call)
-            if streak is None or not _is_same(streak.result, result, ignoring):
-                has_news = True
-                streaks[call] = _Streak(result, 1, turn)
-            elif streak.turn < last_turn_with_news:
-                streaks[call] = _Streak(result, 1, turn)
-            elif streak.turn < turn:
-                streaks[call] = _Streak(result, streak.times + 1, turn)
-                yield index, streak.times + 1
+        elif role == "user" and not calls:  # a new request; right after results, it may be the agent's reminder
+            streaks.forget()
+        elif role == "tool":
+            call = calls.get(str(message.get("tool_call_id")))
+            if call is None:
+                continue
+            times = streaks.add(call, history.parts_of(message) + pictures)
+            if times > 1:
+                yield index, times
 
 
 def _pictures_after(messages: list[Json], reply: int) -> list[Any]:
     """A chat result can only be text, so agents and LiteLLM put its pictures in a user's message after it."""
-    later = (messages[index] for index in range(reply + 1, len(messages)))
-    step = takewhile(lambda message: message.get("role") != "assistant", later)
-    parts = (part for message in step if message.get("role") == "user" for part in _parts(message))
-    return [part for part in parts if not isinstance(part, str)]
+    pictures = []
+    for index in range(reply + 1, len(messages)):
+        role = messages[index].get("role")
+        if role == "assistant":
+            break
+        if role == "user":
+            pictures += [part for part in history.parts_of(messages[index]) if not isinstance(part, str)]
+    return pictures
 
 
 def _users_requests(messages: list[Json]) -> Iterator[int]:
-    """The user's own messages. Right after results, one that is in tags or comes again is the agent's reminder."""
+    """The index of each message that the user wrote, as opposed to a reminder that the agent added after results."""
     seen_after_results: set[str] = set()
     follows_results = False
     for index, message in enumerate(messages):
-        if message.get("role") == "assistant":
+        role = message.get("role")
+        if role == "assistant":
             follows_results = bool(message.get("tool_calls"))
-        elif message.get("role") == "user" and not follows_results:
+        elif role == "user" and not follows_results:
             yield index
-        elif message.get("role") == "user":
-            texts = (part.strip() for part in _parts(message) if isinstance(part, str))
-            words = " ".join(text for text in texts if not text.startswith("<")).strip()
+        elif role == "user":
+            # A reminder is all in tags, or has come before.
+            words = _words_outside_tags(message)
             if words and words not in seen_after_results:
                 yield index
             seen_after_results.add(words)
 
 
-def _parts(message: Json) -> list[Any]:
-    """Each text as a string, and any other part, such as a picture, as it is."""
-    content = message.get("content")
-    if not isinstance(content, list):
-        return [content or ""]
-    return [part.get("text", part) if isinstance(part, dict) else part for part in content]
+def _words_outside_tags(message: Json) -> str:
+    texts = [part.strip() for part in history.parts_of(message) if isinstance(part, str)]
+    return " ".join(text for text in texts if not text.startswith("<")).strip()
 
 
-def _is_same(one: list[Any], other: list[Any], ignoring: re.Pattern[str]) -> bool:
-    def without_ignored(parts: list[Any]) -> list[Any]:
-        return [ignoring.sub("", part) if isinstance(part, str) else part for part in parts]
-
-    return one == other or without_ignored(one) == without_ignored(other)
-
-
-def _calls_of(message: Json) -> Iterator[tuple[str, _Call]]:
-    """Each with its id."""
-    calls = message.get("tool_calls")
-    for call in calls if isinstance(calls, list) else ():
-        function = call.get("function") if isinstance(call, dict) else None
-        if isinstance(function, dict):
-            yield str(call.get("id")), (str(function.get("name")), _canonical(function.get("arguments")))
+def _calls_by_id(reply: Json) -> dict[str, _ToolCall]:
+    calls = {}
+    for call in history.calls_in(reply):
+        function = history.function_of(call)
+        if function is not None:
+            arguments = _canonical(function.get("arguments"))
+            calls[str(call.get("id"))] = _ToolCall(str(function.get("name")), arguments)
+    return calls
 
 
 def _canonical(arguments: Any) -> str:
+    """One spelling for the same arguments, whatever their order and spacing."""
     try:
-        return json.dumps(json.loads(arguments) if isinstance(arguments, str) else arguments, sort_keys=True)
+        value = json.loads(arguments) if isinstance(arguments, str) else arguments
+        return json.dumps(value, sort_keys=True)
     except (ValueError, RecursionError):
         return str(arguments)

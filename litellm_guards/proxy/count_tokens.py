@@ -7,8 +7,8 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Request, Response
 
 from litellm_guards.core import Json
-from litellm_guards.planning import room
 from litellm_guards.planning.attempt import Attempt
+from litellm_guards.planning.measure import servers_count
 from litellm_guards.proxy import surrogates
 from litellm_guards.proxy.caller import Caller, Key
 from litellm_guards.proxy.dry_run import DryRuns
@@ -75,7 +75,7 @@ async def _count_by_server(registry: Registry, target: Registered, body: Json, k
     # The translation needs a limit, and one that is above any thinking budget. It has no part in the count.
     dry_runs = DryRuns(Api.MESSAGES, {"max_tokens": 1_000_000} | body)
     translated = await dry_runs.chat_request(entry["litellm_params"], target.config.endpoint)
-    return await room.count(attempt, *translated) if translated else None
+    return await servers_count(attempt, *translated) if translated else None
 
 
 async def _count_locally(body: Json) -> Json | None:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from litellm_guards.core import Json
 from litellm_guards.deployments.watcher import GRACE_SECONDS
-from litellm_guards.planning import room
 from litellm_guards.planning.conversation import Conversation
+from litellm_guards.planning.planner import has_room
 from litellm_guards.prepare import routing
 from litellm_guards.prepare.routing import Candidate
 from litellm_guards.proxy.alternatives import Health
@@ -135,7 +135,7 @@ class WindowFilter:
 
     async def _has_room(self, target: Registered) -> bool:
         translated = await self._translated(target)
-        return translated is None or await room.has_room(self._context.prepare(target), *translated)
+        return translated is None or await has_room(self._context.prepare(target), *translated)
 
     async def _translated(self, target: Registered) -> tuple[Json, int] | None:
         params = self._entries[target.deployment.id]["litellm_params"]

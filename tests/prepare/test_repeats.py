@@ -24,24 +24,23 @@ def turns(results):
 def noted(messages, max_repeats=3):
     """Which results got the sentence, counted from 1."""
     before = copy.deepcopy(messages)
-    after, count = note_repeats(messages, max_repeats)
+    after = note_repeats(messages, max_repeats)
     results = [(old, new) for old, new in zip(messages, after, strict=True) if old["role"] == "tool"]
     places = [place for place, (old, new) in enumerate(results, start=1) if old != new]
     assert messages == before
-    assert count == len(places)
     assert places or after is messages
     return places
 
 
 def test_the_sentence_follows_the_result():
-    messages, _ = note_repeats(turns("ls:a " * 5), 5)
+    messages = note_repeats(turns("ls:a " * 5), 5)
     assert messages[-1] == {"role": "tool", "tool_call_id": "c0", "content": f"a\n\n{SENTENCE.format(times=5)}"}
 
 
 def test_a_result_in_parts_gets_one_more():
     call, result = turn("ls:")
     parts = [{"type": "image_url", "image_url": {"url": "data:,"}}]
-    messages, _ = note_repeats([call, result | {"content": parts}] * 2, 2)
+    messages = note_repeats([call, result | {"content": parts}] * 2, 2)
     assert messages[-1]["content"] == [*parts, {"type": "text", "text": f"\n\n{SENTENCE.format(times=2)}"}]
 
 
@@ -143,4 +142,4 @@ def test_what_is_no_loop_is_left_alone(messages):
 def test_a_later_request_starts_with_the_earlier_one(steps):
     messages = [message for step in steps for message in step]
     half = len(messages) // 2
-    assert note_repeats(messages, 2)[0][:half] == note_repeats(messages[:half], 2)[0]
+    assert note_repeats(messages, 2)[:half] == note_repeats(messages[:half], 2)
