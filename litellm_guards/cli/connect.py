@@ -56,15 +56,15 @@ def connect(
             rows = [row for row in proxy.windows() if row.model == model]
         window = _chosen_window(model, rows, window)
 
-    target = ProxyModel(
-        root=root,
-        model=model,
-        window=window,
-        output_limit=CLIENTS[agent].output_limit(window, cap=_smallest(row.max_output_tokens for row in rows)),
-        budget=_smallest(row.max_thinking_tokens for row in rows),
-        key_variable=_variable_for(key.strip()),
-    )
-    set_up = CLIENTS[agent].set_up(target)
+        target = ProxyModel(
+            root=root,
+            model=model,
+            window=window,
+            output_limit=CLIENTS[agent].output_limit(window, cap=_smallest(row.max_output_tokens for row in rows)),
+            budget=_smallest(row.max_thinking_tokens for row in rows),
+            key_variable=_variable_for(key.strip()),
+        )
+        set_up = CLIENTS[agent].set_up(target)
     notes = _notes(agent, target, rows)
     if as_json:
         sizes = {"window": target.window, "output_limit": target.output_limit}

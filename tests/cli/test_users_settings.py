@@ -5,10 +5,12 @@ import os
 import shlex
 import subprocess
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
 from litellm_guards.cli.agents import AGENTS, ProxyModel
+from litellm_guards.cli.coding_agents import claude_code
 from litellm_guards.cli.merge import parsed
 from litellm_guards.cli.output import InputError
 
@@ -22,6 +24,7 @@ def write(tmp_path, monkeypatch):
     for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(claude_code, "_POLICY_FOLDERS", [tmp_path / "policy"])
 
     def write(name, text):
         (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -56,6 +59,37 @@ def test_claude_code_gets_a_file_of_settings_as_it_is_and_json_with_ours_over_it
     for given, cause in [(["--settings=no.json"], "no.json"), (["--settings={"], "JSON"), (["--settings"], "a value")]:
         with pytest.raises(InputError, match=cause):
             AGENTS["claude-code"].launch(TARGET, {}, tmp_path, *given)
+
+
+@pytest.mark.parametrize("file", ["managed-settings.json", "managed-settings.d/10-route.json"])
+@pytest.mark.parametrize(
+    ("policy", "setting"),
+    [
+        ({"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:2"}}, "ANTHROPIC_BASE_URL"),
+        ({"env": {"CLAUDE_CODE_USE_BEDROCK": 1}}, "CLAUDE_CODE_USE_BEDROCK"),
+        ({"availableModels": ["sonnet"]}, "availableModels"),
+    ],
+)
+def test_an_administrators_choice_of_provider_or_model_is_not_overridden(write, tmp_path, file, policy, setting):
+    write(f"policy/{file}", json.dumps(policy))
+    with pytest.raises(InputError, match=setting):
+        AGENTS["claude-code"].set_up(TARGET)
+    with pytest.raises(InputError, match=setting):
+        AGENTS["claude-code"].launch(TARGET, {}, tmp_path)
+
+
+def test_a_policy_that_allows_the_proxy_is_no_obstacle(write):
+    variables = {"ANTHROPIC_BASE_URL": f"{TARGET.root}/", "CLAUDE_CODE_USE_VERTEX": "0"}
+    write("policy/managed-settings.json", json.dumps({"env": variables, "availableModels": [TARGET.model]}))
+    assert AGENTS["claude-code"].set_up(TARGET).variables["ANTHROPIC_BASE_URL"] == TARGET.root
+
+
+@pytest.mark.parametrize(("own_mode", "modes"), [(None, ["default"]), ("auto", ["default"]), ("plan", [])])
+def test_beside_a_file_of_settings_auto_mode_is_off_by_an_option_that_no_policy_drops(write, tmp_path, own_mode, modes):
+    write("home/.claude/settings.json", json.dumps({"permissions": {"defaultMode": own_mode}}))
+    write("mine.json", "{}")
+    words = AGENTS["claude-code"].launch(TARGET, {}, tmp_path, "--settings", "mine.json").arguments
+    assert [value for option, value in pairwise(words) if option == "--permission-mode"] == modes
 
 
 def test_codex_gets_all_of_its_settings_before_the_subcommand(tmp_path):
@@ -103,7 +137,9 @@ def test_a_wrapper_passes_the_users_arguments_on_to_the_real_agent(write, tmp_pa
     script = "\n".join([*lines, *lines, shlex.join([program.name, *typed])])  # connected twice
     env = {"HOME": str(tmp_path), "PATH": f"{program.parent}:{os.defpath}"}
     words = subprocess.check_output(["sh", "-ec", script], env=env, text=True, timeout=60).splitlines()
-    assert words[2 if is_added_to else 0 :] == typed
+    added = len(words) - len(typed)
+    assert words[added:] == typed
+    assert bool(added) == is_added_to
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """What all set-ups share: the model that they point at, and what `connect` and `run` ask of each."""
 
 import json
+import tomllib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from litellm_guards.cli.merge import parsed
 from litellm_guards.cli.set_up import FromShell, Launch, SetUp
+from litellm_guards.core import Json
 
 NAME = "litellm-guards"
 CONNECT_PROVIDER = "litellm"
@@ -114,3 +117,12 @@ class Other(Client):
 
 def as_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def read_settings(path: Path) -> Json:
+    """An agent's file of JSON or TOML. A missing one is empty, and so is a damaged one, of which the agent tells."""
+    parse = tomllib.loads if path.suffix == ".toml" else parsed
+    try:
+        return parse(path.read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        return {}

@@ -3,15 +3,18 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from litellm_guards.cli.address import is_same_server
 from litellm_guards.cli.coding_agents.arguments import only_options, split_option
-from litellm_guards.cli.coding_agents.base import NO_KEY, Agent, ProxyModel
+from litellm_guards.cli.coding_agents.base import NO_KEY, Agent, ProxyModel, read_settings
 from litellm_guards.cli.merge import merged, merged_headers, parsed
 from litellm_guards.cli.output import InputError
 from litellm_guards.cli.set_up import Launch, SetUp
 from litellm_guards.core import Json
+
+Layers = dict[str, Json]
+"""Settings, by where they come from. A later one overrides an earlier."""
 
 _MODELS = (
     "ANTHROPIC_MODEL",
@@ -27,9 +30,8 @@ _MODELS = (
     "CLAUDE_CODE_BG_CLASSIFIER_MODEL",
     "CLAUDE_CODE_WEB_SEARCH_MODEL",
 )
-# Any of these in the shell would send the requests, or the user's own key, somewhere else.
-_CLEARED = (
-    "ANTHROPIC_API_KEY",
+# Each of these would send the requests somewhere else.
+_OTHER_ROUTES = (
     "ANTHROPIC_UNIX_SOCKET",
     "CLAUDE_CODE_USE_BEDROCK",
     "CLAUDE_CODE_USE_VERTEX",
@@ -47,6 +49,8 @@ _TIMEOUTS = (
 )
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 _NO_AUTO_MODE = {"permissions": {"disableAutoMode": "disable"}}
+_POLICY_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+_POLICY_NOTE = "with managed settings, a --settings of your own turns auto mode on again; give --permission-mode too"
 _APPROVALS_NOTE = "approvals go to you: auto mode is off on this model, unless claude is given --permission-mode auto"
 
 
@@ -58,37 +62,44 @@ class ClaudeCode(Agent):
     output_share = 1 / 8  # it keeps much of the window free already
 
     def set_up(self, target: ProxyModel) -> SetUp:
+        _refuse_to_override_policy(target)
         variables = _routing(target, target.key_from_shell) | _tuning(target)
         return SetUp(self.program, variables, first_on_path=self.wrapper_folder)
 
     def notes(self, target: ProxyModel) -> list[str]:
-        overrides = _override_notes(target, _variables_by_file(os.environ))
-        return [_APPROVALS_NOTE, *overrides, *_name_notes(target)]
+        notes = [_APPROVALS_NOTE]
+        if _policy_files():
+            notes.append(_POLICY_NOTE)
+        return notes + _override_notes(target, _users_files(os.environ)) + _name_notes(target)
 
     def launch(self, target: ProxyModel, environment: Mapping[str, str], folder: Path, *arguments: str) -> Launch:
+        _refuse_to_override_policy(target)
         given, others = split_option(arguments, "--settings")
         source = given[-1] if given else "{}"  # Claude Code reads only the last
-        theirs = _given_settings(source)
-        layers = _variables_by_file(environment) | {source: _variables_in(theirs)}
+        layers = _users_files(environment) | {source: _given_settings(source)}
 
         key = environment.get(target.key_variable or "", NO_KEY)
         variables = _routing(target, key) | _tuning(target)
         variables[_HEADERS] = merged_headers(_own_headers(environment, layers), variables[_HEADERS])
 
         notes = _name_notes(target)
+        modes, _ = split_option(arguments, "--permission-mode")
         restrictions: Json = {}
-        if not _asks_for_auto_mode(arguments):
+        if modes[-1:] != ["auto"]:
             restrictions = _NO_AUTO_MODE
             notes.append(_APPROVALS_NOTE)
 
         if _is_json(source):
-            settings = merged(theirs, {"env": _tuning(target), **restrictions})
+            settings = merged(layers[source], {"env": _tuning(target), **restrictions})
             return Launch(["--settings", json.dumps(settings), *others], variables, notes=notes)
 
         # A rule such as Read(/secrets/**) is anchored at its file's folder, so the file is passed on as it is.
         ours = ["--settings", source]
         if restrictions:
             ours += ["--managed-settings", json.dumps(restrictions)]
+        # Claude Code ignores --managed-settings where an administrator has a policy.
+        if not modes and _starting_mode(layers | _policy_files()) == "auto":
+            ours += ["--permission-mode", "default"]
         return Launch([*ours, *others], variables, notes=notes + _override_notes(target, layers))
 
     def resume_arguments(self, arguments: Sequence[str]) -> list[str]:
@@ -110,7 +121,8 @@ def _routing(target: ProxyModel, key: str) -> dict[str, str]:
         "ANTHROPIC_AUTH_TOKEN": key,
         _HEADERS: "\n".join(headers),
         **dict.fromkeys(_MODELS, target.model),
-        **dict.fromkeys(_CLEARED, ""),
+        "ANTHROPIC_API_KEY": "",  # or the user's own key is sent beside ours
+        **dict.fromkeys(_OTHER_ROUTES, ""),
     }
 
 
@@ -129,16 +141,45 @@ def _tuning(target: ProxyModel) -> dict[str, str]:
     }
 
 
-def _asks_for_auto_mode(arguments: Sequence[str]) -> bool:
-    modes, _ = split_option(arguments, "--permission-mode")
-    return modes[-1:] == ["auto"]
+def _refuse_to_override_policy(target: ProxyModel) -> None:
+    """Our routing comes before that of every settings file, and so would undo an administrator's choice too."""
+    for path, policy in _policy_files().items():
+        name = _setting_that_rules_out(target, policy)
+        if name:
+            raise InputError(
+                f"{name} in {path} keeps Claude Code to another provider or model; "
+                "ask your administrator, or use another agent"
+            )
 
 
-def _own_headers(environment: Mapping[str, str], layers: Mapping[str, Mapping[str, str]]) -> str:
+def _setting_that_rules_out(target: ProxyModel, policy: Json) -> str | None:
+    variables = _variables_in(policy)
+    address = variables.get("ANTHROPIC_BASE_URL")
+    if address and not is_same_server(address, target.root):
+        return "ANTHROPIC_BASE_URL"
+    for name in _OTHER_ROUTES:
+        if variables.get(name, "").lower() not in ("", "0", "false"):
+            return name
+    models = policy.get("availableModels")
+    if isinstance(models, list) and target.model not in models:
+        return "availableModels"
+    return None
+
+
+def _starting_mode(layers: Layers) -> str:
+    mode = "auto"
+    for settings in layers.values():
+        permissions = settings.get("permissions")
+        if isinstance(permissions, dict):
+            mode = permissions.get("defaultMode") or mode
+    return mode
+
+
+def _own_headers(environment: Mapping[str, str], layers: Layers) -> str:
     """The headers that the user's own set-up would send."""
     headers = environment.get(_HEADERS, "")
-    for variables in layers.values():
-        headers = variables.get(_HEADERS, headers)
+    for settings in layers.values():
+        headers = _variables_in(settings).get(_HEADERS, headers)
     return headers
 
 
@@ -148,10 +189,11 @@ def _name_notes(target: ProxyModel) -> list[str]:
     return []
 
 
-def _override_notes(target: ProxyModel, layers: Mapping[str, Mapping[str, str]]) -> list[str]:
+def _override_notes(target: ProxyModel, layers: Layers) -> list[str]:
     ours = _tuning(target)
     notes = []
-    for path, theirs in layers.items():
+    for path, settings in layers.items():
+        theirs = _variables_in(settings)
         names = ", ".join(name for name in theirs if name in ours and theirs[name] != ours[name])
         if names:
             notes.append(f"{path} sets {names}, which Claude Code puts before this set-up; take that out of its env")
@@ -181,11 +223,17 @@ def _variables_in(settings: Json) -> dict[str, str]:
     return {name: str(value) for name, value in env.items()}
 
 
-def _variables_by_file(environment: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """The `env` of the user's file and then of the project's. A later one overrides an earlier."""
-    users_folder = Path(environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    layers = {}
-    for path in (users_folder / "settings.json", Path(".claude/settings.json"), Path(".claude/settings.local.json")):
-        with suppress(OSError, ValueError):  # Claude Code tells of a damaged one itself
-            layers[str(path.absolute())] = _variables_in(parsed(path.read_text("utf-8-sig")))
-    return layers
+def _users_files(environment: Mapping[str, str]) -> Layers:
+    """The user's own file, and then the project's."""
+    home = Path(environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    paths = (home / "settings.json", Path(".claude/settings.json"), Path(".claude/settings.local.json"))
+    return {str(path.absolute()): read_settings(path) for path in paths}
+
+
+def _policy_files() -> Layers:
+    """An administrator's managed settings, on Linux and on macOS."""
+    paths: list[Path] = []
+    for folder in _POLICY_FOLDERS:
+        paths += folder.glob("managed-settings.json")
+        paths += sorted(folder.glob("managed-settings.d/[!.]*.json"))
+    return {str(path): read_settings(path) for path in paths}

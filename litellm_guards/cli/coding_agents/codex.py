@@ -2,13 +2,20 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from litellm_guards.cli.coding_agents.arguments import only_options, split_option
-from litellm_guards.cli.coding_agents.base import CONNECT_PROVIDER, NAME, RUN_PROVIDER, Agent, ProxyModel, as_json
+from litellm_guards.cli.coding_agents.base import (
+    CONNECT_PROVIDER,
+    NAME,
+    RUN_PROVIDER,
+    Agent,
+    ProxyModel,
+    as_json,
+    read_settings,
+)
 from litellm_guards.cli.set_up import FromShell, Launch, SetUp
 from litellm_guards.core import Json
 
@@ -107,7 +114,7 @@ def _users_catalog(environment: Mapping[str, str], model: str) -> str | None:
     """The path of their own catalog, if it describes this model already."""
     home = _home(environment)
     with suppress(OSError, ValueError, LookupError, TypeError):
-        path = home / os.path.expanduser(_read(home / "config.toml")["model_catalog_json"])
+        path = home / os.path.expanduser(read_settings(home / "config.toml")["model_catalog_json"])
         if any(entry["slug"] == model for entry in json.loads(path.read_bytes())["models"]):
             return str(path)
     return None
@@ -128,10 +135,4 @@ def _config_files(environment: Mapping[str, str], arguments: Sequence[str]) -> l
 
 
 def _has_automatic_review(config: Path) -> bool:
-    return _read(config).get(_REVIEWER) not in (None, "user")
-
-
-def _read(config: Path) -> Json:
-    with suppress(OSError, ValueError):  # Codex tells of a damaged one itself
-        return tomllib.loads(config.read_text("utf-8-sig"))
-    return {}
+    return read_settings(config).get(_REVIEWER) not in (None, "user")

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from litellm_guards.cli.coding_agents.arguments import only_options
@@ -15,8 +14,8 @@ from litellm_guards.cli.coding_agents.base import (
     Agent,
     ProxyModel,
     as_json,
+    read_settings,
 )
-from litellm_guards.cli.merge import parsed
 from litellm_guards.cli.set_up import FromShell, Launch, SetUp
 from litellm_guards.core import Json
 
@@ -77,7 +76,7 @@ def _settings(target: ProxyModel) -> Json:
 def _users_extensions() -> Json:
     """pi has no deny rules but those of extensions, so the user's own are loaded from where they are."""
     folder = Path.home() / ".pi/agent"
-    settings = _read(folder / "settings.json")
+    settings = read_settings(folder / "settings.json")
     extensions = [str(folder / "extensions")]
     for entry in _listed(settings, "extensions"):
         if isinstance(entry, str) and not entry.startswith(("!", "+", "-", "builtin:")):  # those are filters
@@ -105,9 +104,3 @@ def _installed_at(source: str, folder: Path) -> str:
 def _listed(settings: Json, name: str) -> list[object]:
     entries = settings.get(name)
     return entries if isinstance(entries, list) else []
-
-
-def _read(settings: Path) -> Json:
-    with suppress(OSError, ValueError):  # pi tells of a damaged one itself
-        return parsed(settings.read_text("utf-8-sig"))
-    return {}
