@@ -65,7 +65,7 @@ def connect(
             key_variable=_variable_for(key.strip()),
         )
         set_up = CLIENTS[agent].set_up(target)
-    notes = _notes(agent, target, rows)
+    notes = _notes(agent, target, rows) + set_up.notes
     if as_json:
         sizes = {"window": target.window, "output_limit": target.output_limit}
         show_json({"model": model, **sizes, "key_variable": target.key_variable, **asdict(set_up), "notes": notes})
@@ -161,7 +161,6 @@ def _notes(agent: str, target: ProxyModel, rows: list[Row]) -> list[str]:
         notes.append(f"{agent} needs a window of about {least}; in {target.window} it will compact often, or fail")
         if any(row.server == Ollama.name for row in rows):
             notes.append(f"set num_ctx: {least} in the model's litellm_params, or OLLAMA_CONTEXT_LENGTH on its server")
-    notes += CLIENTS[agent].notes(target)
     if target.key_variable and not os.environ.get(target.key_variable):
         notes.append(f"the set-up reads the key from {target.key_variable}, so set that first")
     return notes

@@ -19,7 +19,7 @@ from typing import Any
 
 import tomlkit
 
-_SOMETIMES_SET = ("x-guards-max-thinking-tokens", "env_key")
+_SOMETIMES_SET = ("x-guards-max-thinking-tokens", "env_key", "model_catalog_json")
 """Where a set-up leaves one of these out, an earlier set-up's must go."""
 _ADDED_TO = ("extensions", "packages")
 """pi's lists, in which the user's own entries stay beside ours."""

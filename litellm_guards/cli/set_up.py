@@ -28,6 +28,8 @@ class SetUp:
     """JSON or TOML, by its name in `folder`."""
     first_on_path: str = ""
     """A folder with a wrapper of the agent's program."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know, such as a file of theirs that wins over the set-up."""
 
     def shell_lines(self) -> Iterator[str]:
         for name, value in self.variables.items():

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
@@ -55,6 +56,17 @@ def test_codex_reviews_its_own_commands_only_if_its_command_line_asks(agents, st
     start("codex", *options)
     [session] = agents.home.glob(".codex/sessions/**/*.jsonl")
     assert set(re.findall(r'"approvals_reviewer":"(\w+)"', session.read_text())) == {reviewer}
+
+
+def test_codex_keeps_its_own_prompt_and_gains_apply_patch(agents, serve, server, start):
+    provider = f'model_providers.own={{name="own", base_url="{agents.api_base}", env_key="LITELLM_MASTER_KEY"}}'
+    by_hand = ["codex", "-c", provider, "-c", "model_provider=own", "-c", "web_search=disabled", "-m", serve(server)]
+    assert agents.shell(shlex.join([*by_hand, *ONE_PROMPT_ARGUMENTS["codex"]]), "Hello").status == 0
+    start("codex")
+    own, ours = server.chats
+    assert ours["messages"][0] == own["messages"][0]
+    assert "Codex CLI" in json.dumps(ours["messages"][0])
+    assert "apply_patch" in [tool["function"]["name"] for tool in ours["tools"]]
 
 
 def test_codex_reviews_code_with_the_proxys_model(agents, serve, server):

@@ -23,6 +23,7 @@ def write(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", os.defpath)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(claude_code, "_POLICY_FOLDERS", [tmp_path / "policy"])
 
@@ -104,6 +105,13 @@ def test_codex_keeps_the_users_catalog_if_that_has_the_model(write, tmp_path, sl
     assert (f'model_catalog_json = "{path}"' in AGENTS["codex"].launch(TARGET, {}, tmp_path).arguments) == is_kept
 
 
+def test_a_codex_that_does_not_tell_its_prompt_gets_no_catalog(write, tmp_path):
+    write("bin/codex", "#!/bin/sh\nexit 2").chmod(0o755)
+    launch = AGENTS["codex"].launch(TARGET, {"PATH": str(tmp_path / "bin")}, tmp_path)
+    assert "model_catalog_json" not in str(launch.arguments)
+    assert "apply_patch" in launch.notes[0]
+
+
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_key_is_in_no_argument_where_other_users_could_read_it(tmp_path, agent):
     launch = AGENTS[agent].launch(replace(TARGET, key_variable="KEY"), {"KEY": "sk-proxy"}, tmp_path)
@@ -114,7 +122,7 @@ def test_a_file_that_wins_over_connect_is_named_and_a_harmless_one_is_not(write)
     harmless = {"MINE": "1", "ANTHROPIC_BASE_URL": "elsewhere", "API_TIMEOUT_MS": TARGET.timeout_ms}
     write(".claude/settings.json", json.dumps({"env": harmless}))
     local = write(".claude/settings.local.json", '{"env": {"API_TIMEOUT_MS": 1}}')
-    notes = AGENTS["claude-code"].notes(TARGET)
+    notes = AGENTS["claude-code"].set_up(TARGET).notes
     assert [note.split(", which")[0] for note in notes if " sets " in note] == [f"{local} sets API_TIMEOUT_MS"]
 
 

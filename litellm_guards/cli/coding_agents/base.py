@@ -69,10 +69,6 @@ class Client(ABC):
     def set_up(self, target: ProxyModel) -> SetUp:
         """For `connect`. It lasts, and holds no key."""
 
-    def notes(self, target: ProxyModel) -> list[str]:
-        """What the user of `set_up` should know, such as a file of theirs that wins over it."""
-        return []
-
 
 class Agent(Client):
     """A client that `run` can start too."""
@@ -106,13 +102,11 @@ class Other(Client):
             "LITELLM_GUARDS_OUTPUT_LIMIT": str(target.output_limit),
             "LITELLM_GUARDS_COMPACT_AT": str(target.window - target.reserve),
         }
-        return SetUp("", variables)
-
-    def notes(self, target: ProxyModel) -> list[str]:
-        return [
+        note = (
             "if this client never compacts its history, set on_overflow: trim for the model, "
             "or send the header x-guards-on-overflow: trim"
-        ]
+        )
+        return SetUp("", variables, notes=[note])
 
 
 def as_json(value: object) -> str:

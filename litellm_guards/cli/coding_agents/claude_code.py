@@ -64,13 +64,12 @@ class ClaudeCode(Agent):
     def set_up(self, target: ProxyModel) -> SetUp:
         _refuse_to_override_policy(target)
         variables = _routing(target, target.key_from_shell) | _tuning(target)
-        return SetUp(self.program, variables, first_on_path=self.wrapper_folder)
-
-    def notes(self, target: ProxyModel) -> list[str]:
         notes = [_APPROVALS_NOTE]
         if _policy_files():
             notes.append(_POLICY_NOTE)
-        return notes + _override_notes(target, _users_files(os.environ)) + _name_notes(target)
+        notes += _override_notes(target, _users_files(os.environ))
+        notes += _name_notes(target)
+        return SetUp(self.program, variables, first_on_path=self.wrapper_folder, notes=notes)
 
     def launch(self, target: ProxyModel, environment: Mapping[str, str], folder: Path, *arguments: str) -> Launch:
         _refuse_to_override_policy(target)
