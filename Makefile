@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 UV := $(BIN)/uv pip install --quiet --compile-bytecode
 NEWEST := .venv-newest
 
-.PHONY: run demo test test-setup test-agents test-engines test-newest lint bench bench-answers bench-calls bench-tasks bench-replay bench-session bench-patience bench-start chart constraints
+.PHONY: run demo test test-setup test-agents test-engines test-newest lint bench bench-answers bench-calls bench-tasks bench-replay bench-session bench-patience bench-start constraints
 
 run: $(VENV)/.installed
 	@exec $(BIN)/python -m rig.run $(PORT)
@@ -69,13 +69,9 @@ bench-patience: $(VENV)/.installed
 bench-start: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.start $(ARGS)
 
-chart: $(VENV)/.installed
-	$(UV) --python $(VENV) --constraints constraints.txt --group bench
-	$(BIN)/python -m benchmarks.chart
-
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev --group bench --output-file constraints.txt pyproject.toml
+		--group dev --output-file constraints.txt pyproject.toml
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -2,7 +2,7 @@
 #
 #   LLAMA_API_BASE=http://127.0.0.1:8080/v1 LITELLM_MASTER_KEY=sk-... litellm --config proxy_config.yaml
 #
-# Tune it with GUARDS_* variables, or under model_info.guards. docs/settings.md lists them.
+# Tune it with GUARDS_* variables, or under model_info.guards. docs/reference.md lists them.
 
 litellm_settings:
   callbacks: ["litellm_guards.proxy.guards"]

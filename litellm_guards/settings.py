@@ -92,11 +92,12 @@ class Settings(BaseModel):
     loop_detection: bool = True
     """Cut output that repeats itself."""
     rescue: bool = True
-    """Recover from empty replies, and from tool calls that are broken or written as text."""
+    """Recover from empty replies, and from tool calls that are invalid, missing or written as text."""
     max_silence_seconds: Seconds = 300
     """End a stream that is silent this long after its first token, or a wait for a loading server. 0 is never."""
     max_repeats: Count = 5
-    """How many identical tool calls are allowed before they count as a loop. 0 is unlimited."""
+    """Identical tool calls allowed in one turn, or in a row before the model is warned.
+    Six times as many turns stop it. 0 is unlimited."""
     on_overflow: Annotated[Literal["error", "trim"], Word] = "error"
     """When a prompt is too long, `error` tells the client, so that an agent compacts.
     `trim` clears the oldest tool results, for a client that never compacts."""
@@ -119,11 +120,11 @@ class Settings(BaseModel):
     merge_seconds: Seconds = 0.05
     """Under load, how long stream chunks may wait to be merged. 0 never merges."""
     backend: Annotated[str, Word] = "auto"
-    """The kind of server, if it isn't detected."""
+    """The [kind of server](servers.md#other-servers), if it isn't detected."""
     mode: Annotated[Literal["enforce", "observe", "off"], Word] = "enforce"
     """`observe` only records what the guard would have done. `off` skips the deployment."""
     turn_log: Path | None = None
-    """File that gets one JSON line per turn."""
+    """File that gets one JSON line per attempt."""
 
     def with_headers(self, asked: Mapping[str, Any], metadata: Sequence[Mapping[str, Any]] = ()) -> Self:
         """Apply a request's headers, within the `metadata.guards` of its team and then of its key."""

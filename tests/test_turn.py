@@ -456,7 +456,7 @@ class TestRescue:
 
     def test_the_check_that_the_docs_show_works(self, monkeypatch):
         module = {}
-        exec((ROOT / "docs/how-it-works.md").read_text().split("```python")[1].split("```")[0], module)
+        exec((ROOT / "docs/contributing.md").read_text().split("```python")[1].split("```")[0], module)
         monkeypatch.setattr(checks, "OF_THE_ANSWER", [*checks.OF_THE_ANSWER, module["check"]])
         events = *say("I cannot run commands."), Finish(), *say("Oh."), call("write", "{}"), Finish()
         played = play(*events, body={"tools": TOOLS}, rescue=True)

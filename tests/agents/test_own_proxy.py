@@ -1,4 +1,4 @@
-"""From a running llama-server to an answer in each client, by the commands of docs/setup.md and docs/clients.md."""
+"""From a running llama-server to an answer in each client, by the commands of docs/team.md and docs/agents.md."""
 
 import re
 import sys
@@ -23,9 +23,7 @@ def block(page, holding):
 def starting(ruminator):
     """Nothing waits for it but `connect`."""
     with Proxy() as proxy:
-        script = (
-            block("docs/setup.md", "litellm-guards init") + 'printf %s "$LITELLM_MASTER_KEY" > k; mv k key; wait $!'
-        )
+        script = block("docs/team.md", "litellm-guards init") + 'printf %s "$LITELLM_MASTER_KEY" > k; mv k key; wait $!'
         script = script.replace("http://127.0.0.1:8080", ruminator.url).replace("--host", f"--port {proxy.port} --host")
         env = environment({"LITELLM_MASTER_KEY": ""})
         proxy.launch(["sh", "-e", "-c", script], env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"})
@@ -47,7 +45,7 @@ def guarded_output(starting, tmp_path):
 
 
 def test_each_agent_gets_a_guarded_answer(guarded_output, agent):
-    [line] = (line for line in block("docs/clients.md", "connect pi").splitlines() if f"connect {agent})" in line)
+    [line] = (line for line in block("docs/agents.md", "connect pi").splitlines() if f"connect {agent})" in line)
     set_up, start = line.split(" && ")
     assert ONE_PROMPT[agent].startswith(start)
     assert guarded_output(f"{set_up} && {ONE_PROMPT[agent]}") == ANSWER_TEXT
@@ -57,7 +55,7 @@ def test_aider_gets_a_guarded_answer_and_knows_its_window(guarded_output, tmp_pa
     (prices := tmp_path / ".aider/caches/model_prices_and_context_window.json").parent.mkdir(parents=True)
     prices.write_text('{"none": {}}')  # or it downloads them
     offline = "--no-check-update --no-analytics --no-show-release-notes --no-git --no-pretty"
-    script = block("docs/clients.md", "connect other").rstrip().replace("\naider ", f"\n{aider()} ")
+    script = block("docs/agents.md", "connect other").rstrip().replace("\naider ", f"\n{aider()} ")
     out = guarded_output(f"export LITELLM_LOCAL_MODEL_COST_MAP=True\n{script} {offline} --verbose --message Hello")
     assert ANSWER_TEXT in out
     assert '"max_input_tokens": 25120' in out

@@ -107,7 +107,8 @@ def test_each_cause_and_action_has_sentences_that_name_a_setting(cause):
 
 
 def test_each_mend_failure_phase_and_cache_miss_has_its_sentence():
-    documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/rescue.md").read_text().split("## Mends")[1], re.MULTILINE)
+    table = (ROOT / "docs/reference.md").read_text().split("\n## Mends\n")[1].split("\n## ")[0]
+    documented = re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)
     assert len(documented) >= len(explanation.MENDS)
     for name in (*documented, REPEATED_RESULT, TOOL_ORDER, "of_a_later_release"):
         assert ("so it was changed" in said(mends=(name,))) == (name == "of_a_later_release")

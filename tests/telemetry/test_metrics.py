@@ -44,7 +44,7 @@ def test_the_cached_share_leaves_out_servers_that_do_not_tell_or_make_no_sense()
 def test_each_documented_mend_starts_at_zero_among_few_series():
     Metrics(registry := CollectorRegistry()).start_at_zero("m", "enforce")
     samples = [sample for metric in registry.collect() for sample in metric.samples if "_created" not in sample.name]
-    table = (ROOT / "docs/rescue.md").read_text().split("\n## Mends\n")[1].split("\n## ")[0]
+    table = (ROOT / "docs/reference.md").read_text().split("\n## Mends\n")[1].split("\n## ")[0]
     documented = set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE))
     assert set() < documented <= {sample.labels.get("mend") for sample in samples}
     assert len(samples) < 120
