@@ -12,7 +12,6 @@ from litellm_guards.prepare.estimate import delta_tokens
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning")
 _OTHER_OUTPUT = ("content", "refusal", "audio", "images", "function_call")  # `content`, where it is not plain text
-_LONGEST_FOLD = 16  # tokens; a loop is found at the end of a delta
 
 
 class ChunkStyle(Protocol):
@@ -39,21 +38,11 @@ class Reader:
         self._is_later = follows is not None
         self.tokens = 0
         self.completion_id = ""
-        self._run: Delta | None = None  # the batch's last delta, where more text may be folded into it
-        self._run_field = ""
-        self._may_fold: float = 0
 
     @property
     def plain_frame(self) -> Frame:
         """For a delta of our own making."""
         return Frame(self._envelope, thought_fields=self._thought_fields)
-
-    def begin_batch(self, may_fold: float) -> None:
-        """Within the next `may_fold` tokens, a chunk that only continues the last one's text is folded into its delta.
-
-        That spares the turn most of its work under load. The batch's events must not be used until it is read.
-        """
-        self._run, self._may_fold = None, self.tokens + may_fold
 
     def read(self, chunk: Json) -> list[Event]:
         """Take a chunk apart, or a whole reply. Its finish reason is kept for `finish`, as the usage comes after it."""
@@ -65,18 +54,10 @@ class Reader:
         is_closing = bool(reason or not choices or self.finish_reason)
         had_count = self.usage is not None
         count = self._take_count(chunk, is_closing=is_closing)
-        if self._run and count and not is_closing and self._folds(self._run, choice, count):
-            return []
         events: list[Event] = [PromptCounted(count.prompt)] if count and count.prompt and not had_count else []
         if not choices:
             return events
         delta = self._delta(choice, chunk, count)
-        self._run = None
-        if self.tokens < self._may_fold and count and not (delta.calls or (delta.thought and delta.content)):
-            self._run, self._run_field = (
-                delta,
-                "content" if delta.content else self._thought_fields[0] if delta.thought else "",
-            )
         if reason and not self.finish_reason:
             self.finish_reason = str(reason)
             rest = {key: value for key, value in choice.items() if key != "logprobs"}
@@ -93,25 +74,6 @@ class Reader:
             return None
         is_current = self.usage and (self.final_usage or self.usage.output >= self.tokens)
         return Finish(self.finish_reason, self.usage if is_current else None)
-
-    def _folds(self, run: Delta, choice: Json, count: Usage) -> bool:
-        fields = choice.get("delta") or {}
-        text, tokens = fields.get(self._run_field), count.output - self.tokens
-        if (
-            not text
-            or type(text) is not str
-            or count.output > self._may_fold
-            or not 0 < tokens <= _LONGEST_FOLD - run.tokens
-        ):
-            return False
-        if sum(map(bool, fields.values())) + sum(map(bool, choice.values())) != 2:  # the text, and its `delta`
-            return False
-        if run.content:
-            run.content += text
-        else:
-            run.thought += text
-        run.tokens, self.tokens = run.tokens + tokens, count.output
-        return True
 
     def _first_of(self, choices: list[Json]) -> Json:
         """Of several replies to one request we follow the first, and any that was cut makes the turn a cut one."""

@@ -55,12 +55,11 @@ class Driver:
             return None
         return report.as_json() | ({"mends": list(mends)} if mends else {})
 
-    async def pull(self, patience: float = inf) -> None:
-        """Wait for the server, for the turn's alarm or for `patience` seconds. Give the client what is released."""
-        may_fold = self.turn.generation.tokens_to_cut if self._attempt.settings.merge_seconds else 0
-        read = self._read = self._read or asyncio.create_task(self._sender.read(may_fold))
+    async def pull(self) -> None:
+        """Wait for the server, or for the turn's alarm. Give the client what is released."""
+        read = self._read = self._read or asyncio.create_task(self._sender.read())
         alarm = self.turn.alarm
-        seconds = min(max(alarm - time.monotonic(), _LAST_LOOK_SECONDS), patience)
+        seconds = max(alarm - time.monotonic(), _LAST_LOOK_SECONDS)
         await asyncio.wait([read], timeout=None if seconds == inf else seconds)
         now, reply = time.monotonic(), self._sender.reply
         if read.done():

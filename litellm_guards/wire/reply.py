@@ -38,9 +38,8 @@ class Reply:
         self._unread = bytearray()
         self._has_call = False
 
-    async def read(self, may_fold: float) -> list[Event]:
-        """Wait for events. The last is a `Finish` or a `Broken`. See `Reader.begin_batch` for `may_fold`."""
-        self.reader.begin_batch(may_fold)
+    async def read(self) -> list[Event]:
+        """Wait for events. The last is a `Finish` or a `Broken`."""
         events: list[Event] = []
         while not events:
             try:

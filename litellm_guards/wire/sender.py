@@ -63,12 +63,12 @@ class Sender:
         sender._first = self._first
         return sender
 
-    async def read(self, may_fold: float = 0) -> list[Event]:
+    async def read(self) -> list[Event]:
         """Take one step: plan, send, or wait for events. A generation's last is a `Finish` or a `Broken`."""
         try:
             if not self._is_announced:
                 return self._adopt(self._plan or await self._planner.plan())
-            return await (self._receive(self.reply, may_fold) if self.reply else self._send())
+            return await (self._receive(self.reply) if self.reply else self._send())
         except (NoAnswer, httpx.TransportError) as error:
             return self._broken(Broken(error))
 
@@ -137,8 +137,8 @@ class Sender:
         self.reply = None
         return self._adopt(plan)
 
-    async def _receive(self, reply: Reply, may_fold: float) -> list[Event]:
-        events = await reply.read(may_fold)
+    async def _receive(self, reply: Reply) -> list[Event]:
+        events = await reply.read()
         last, has_output = events[-1], reply.reader.tokens > 0
         # Some servers answer a prompt that is too long with a 200 and nothing in it.
         is_silent = reply.is_silent or (isinstance(last, Finish) and not (last.usage and last.usage.output))

@@ -19,15 +19,11 @@ from litellm_guards.wire.merge import EqualRuns, Load, merge
 from litellm_guards.wire.sender import Sender
 from litellm_guards.wire.waiting import Waiting
 
-_MANY_CALLS = 32  # past this, a turn's calls are handed over in batches even on an idle proxy
-
 
 class Outbox:
     """What the turn has released, and LiteLLM has yet to read."""
 
     def __init__(self, *, merges: bool, joins_calls: bool) -> None:
-        self.calls = 0
-        """How many it has been given in all."""
         self._deltas: list[Delta] = []
         self._merges, self._joins_calls = merges, joins_calls
         self._runs = EqualRuns()
@@ -38,7 +34,6 @@ class Outbox:
 
     def add(self, delta: Delta) -> None:
         frame = delta.frame or Frame({})
-        self.calls += len(delta.calls)
         if delta.content or delta.thought or delta.calls or any(frame.fields.values()) or any(frame.choice.values()):
             self._deltas.append(delta)
 
@@ -112,9 +107,9 @@ class GuardedStream(httpx.AsyncByteStream):
         return encode([chunk | {"id": own_id} for chunk in chunks] if own_id else chunks)
 
     def _pause(self, last_read: float) -> float:
-        """Under load or after many calls, let deltas gather in the socket, unless a first token or a cut would wait."""
+        """Under load, let deltas gather in the socket, unless a first token or a cut would wait."""
         wait = self._merge_seconds
-        if not wait or not (self._load.is_heavy or self._outbox.calls > _MANY_CALLS):
+        if not wait or not self._load.is_heavy:
             return 0
         now = time.monotonic()
         # All streams wake on one beat. Served in a batch, they cost fewer wake-ups and socket reads.
