@@ -32,6 +32,8 @@ _current: ContextVar["ClientConnection | None"] = ContextVar("guards_connection"
 
 
 class KeptRequest(Protocol):
+    """What a `ClientConnection` needs to know of the request that it keeps waiting."""
+
     waiting: Waiting
 
     @property
@@ -39,7 +41,8 @@ class KeptRequest(Protocol):
         """For a stream that we open. None while the request is with a model that is not ours to guard."""
 
     @property
-    def is_holding(self) -> bool: ...
+    def is_holding(self) -> bool:
+        """Whether the model is writing something that the guard holds back."""
 
     def response_id(self) -> str: ...
 
@@ -50,9 +53,10 @@ def keep_clients_waiting(app: FastAPI) -> None:
 
 
 async def _serve(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    path = scope["path"].rstrip("/") if scope.get("method") == "POST" else ""
-    if (api := next((api for end, api in _APIS.items() if path.endswith(end)), None)) is None:
-        return await app(scope, receive, send)
+    api = _api_of(scope)
+    if api is None:
+        await app(scope, receive, send)
+        return
     connection = ClientConnection(api, receive, send)
     token = _current.set(connection)
     try:
@@ -65,27 +69,44 @@ async def _serve(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> No
         connection.close()
 
 
+def _api_of(scope: Scope) -> Api | None:
+    if scope.get("method") != "POST":
+        return None
+    path = scope["path"].rstrip("/")
+    for ending, api in _APIS.items():
+        if path.endswith(ending):
+            return api
+    return None
+
+
 class ClientConnection:
     """Stands between LiteLLM and one client, and is the only sender of heartbeats. The hooks call `keep`."""
 
     def __init__(self, api: Api, receive: Receive, send: Send) -> None:
         self.is_open = True
         self.at_close: list[Callable[[], None]] = []
-        self._api, self._receive, self._send = api, receive, send
+        self._api = api
+        self._receive = receive
+        self._send = send
         self._last_event = time.monotonic()
-        self._heartbeats: Heartbeats | None = None
+        self._heartbeats: Heartbeats | None = None  # None for a response that passes as it is
         self._keeper: asyncio.TimerHandle | asyncio.Task[None] | None = None
-        self._status: int | None = None  # LiteLLM's
-        self._has_started = self._is_early = self._is_over = False
-        self._late_error: bytearray | None = None
+        self._has_started = False  # whether the client has had a status
+        self._is_early = False  # whether that status was ours, sent before LiteLLM had one
+        self._is_over = False
+        self._litellm_status: int | None = None
+        self._late_error: bytearray | None = None  # the body of an error that LiteLLM sent after our status
 
     @staticmethod
     def current() -> "ClientConnection | None":
         """None where LiteLLM makes a call of its own, or one that outlives its request."""
         connection = _current.get()
-        return connection if connection and connection.is_open else None
+        if connection and connection.is_open:
+            return connection
+        return None
 
     def keep(self, request: KeptRequest, model: str) -> None:
+        """Send heartbeats from now on, whenever the stream is silent."""
         if self._heartbeats is None and self.is_open and not self._has_started:
             self._heartbeats = heartbeats.BY_API[self._api](model, request.response_id)
             # A short turn is over before this, and so never pays for a task.
@@ -98,39 +119,50 @@ class ClientConnection:
             callback()
 
     async def send(self, message: Message) -> None:
+        """LiteLLM calls this in place of the ASGI server's `send`."""
         if message["type"] == "http.response.start":
-            return await self._start(message)
-        if self._heartbeats is None or message["type"] != "http.response.body":
-            return await self._send(message)
-        body, is_last = message.get("body", b""), not message.get("more_body")
-        if self._late_error is not None:
-            self._late_error += body
-            return await self.fail(self._status or 500, bytes(self._late_error)) if is_last else None
-        if heartbeats.is_counted(events := self._heartbeats.relay(body)):
-            self._last_event = time.monotonic()
-        if is_last:
-            self._stop()
-        return await self._send({**message, "body": events + self._heartbeats.rest() if is_last else events})
+            await self._start(message)
+        elif self._heartbeats is None or message["type"] != "http.response.body":
+            await self._send(message)
+        elif self._late_error is not None:
+            self._late_error += message.get("body", b"")
+            if not message.get("more_body"):
+                await self.fail(self._litellm_status or 500, bytes(self._late_error))
+        else:
+            await self._relay(message, self._heartbeats)
 
     async def fail(self, status: int, content: bytes) -> None:
         """End a stream that we opened with the error that would have been its response."""
-        if self._heartbeats and self._is_early and not self._is_over:
-            self._stop()
-            reply = ErrorReply(status, content, httpx.Headers())
-            error = reply.body.get("error")
-            error = error if isinstance(error, dict) else {"message": reply.text, "code": str(status)}
-            await self._send({"type": "http.response.body", "body": self._heartbeats.failure(status, error)})
+        if self._heartbeats is None or not self._is_early or self._is_over:
+            return
+        self._stop()
+        reply = ErrorReply(status, content, httpx.Headers())
+        error = reply.body.get("error")
+        if not isinstance(error, dict):
+            error = {"message": reply.text, "code": str(status)}
+        await self._send({"type": "http.response.body", "body": self._heartbeats.failure(status, error)})
 
     async def _start(self, message: Message) -> None:
-        self._status = message["status"]
-        is_stream = b"text/event-stream" in dict(message.get("headers", ())).get(b"content-type", b"")
+        self._litellm_status = message["status"]
+        headers = dict(message.get("headers", ()))
+        is_stream = b"text/event-stream" in headers.get(b"content-type", b"")
         if self._is_early:
-            self._late_error = None if is_stream else bytearray()
+            if not is_stream:
+                self._late_error = bytearray()
             return
         self._has_started = True
         if not is_stream:
             self._heartbeats = None
         await self._send(message)
+
+    async def _relay(self, message: Message, beats: Heartbeats) -> None:
+        events = beats.relay(message.get("body", b""))
+        if heartbeats.is_counted(events):
+            self._last_event = time.monotonic()
+        if not message.get("more_body"):
+            self._stop()
+            events += beats.rest()
+        await self._send({**message, "body": events})
 
     def _stop(self) -> None:
         self._is_over = True
@@ -141,35 +173,46 @@ class ClientConnection:
         self._keeper = asyncio.create_task(self._keep(request))
 
     async def _keep(self, request: KeptRequest) -> None:
-        with suppress(OSError):  # how some servers say that the client has left
-            while self._heartbeats:
-                # While a call is held back, a client that would have seen it grow gets events as often.
-                is_holding = self._has_started and request.is_holding
-                silence = HEARTBEAT_SECONDS if is_holding else LONGEST_SILENCE_SECONDS - _LEAD_SECONDS
-                if (left := self._last_event + silence - time.monotonic()) <= 0:
+        while self._heartbeats:
+            seconds = self._next_beat_at(request) - time.monotonic()
+            try:
+                if seconds <= 0:
                     await self._beat(request, self._heartbeats)
-                if await self._client_leaves(min(left, HEARTBEAT_SECONDS) if left > 0 else HEARTBEAT_SECONDS):
-                    break
-            else:
+                    seconds = HEARTBEAT_SECONDS
+                has_left = await self._client_leaves(min(seconds, HEARTBEAT_SECONDS))
+            except OSError:  # how some ASGI servers say that the client has left
+                has_left = True
+            if has_left:
+                request.waiting.leave()
                 return
-        request.waiting.leave()
+
+    def _next_beat_at(self, request: KeptRequest) -> float:
+        # While a call is held back, a client that would have seen it grow gets events as often.
+        if self._has_started and request.is_holding:
+            return self._last_event + HEARTBEAT_SECONDS
+        return self._last_event + LONGEST_SILENCE_SECONDS - _LEAD_SECONDS
 
     async def _beat(self, request: KeptRequest, beats: Heartbeats) -> None:
-        if (own := request.early_headers) is None and not self._is_early:
+        own_headers = request.early_headers
+        # A model that is not ours to guard gets no heartbeats, unless we opened the stream before it took over.
+        if own_headers is None and not self._is_early:
             return
         if not self._has_started:
-            self._has_started = self._is_early = True
-            headers = httpx.Headers(_STREAM_HEADERS | (own or {})).raw
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+            self._has_started = True
+            self._is_early = True
+            headers = httpx.Headers(_STREAM_HEADERS)
+            headers.update(own_headers)
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers.raw})
         self._last_event = time.monotonic()
         await self._send({"type": "http.response.body", "body": beats.beat(), "more_body": True})
 
     async def _client_leaves(self, seconds: float) -> bool:
-        """Once LiteLLM has begun its response, it listens for that itself."""
+        """Wait that long for the client to leave. Once LiteLLM has begun its response, it listens for that itself."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._status is None:
-                    if (await self._receive())["type"] == "http.disconnect":
+                while self._litellm_status is None:
+                    message = await self._receive()
+                    if message["type"] == "http.disconnect":
                         return True
-                await asyncio.Event().wait()
+                await asyncio.Event().wait()  # until the time is up
         return False

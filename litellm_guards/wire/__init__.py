@@ -1,4 +1,6 @@
-"""The httpx transport below LiteLLM, the driver of a turn, and one file for each stage of the stream.
+"""The httpx transport below LiteLLM, and the way that a guarded turn takes through it.
 
-stream | collect ◄ merge ◄ driver ◄► Turn, and driver ◄ sender ◄ reply ◄ decode ◄ the server
+`transport` takes a request from LiteLLM. `sender` sends each generation to the server, and `reply` turns the response
+into events. `driver` feeds those to the `Turn`. What the turn releases goes back to LiteLLM through `stream`, or
+through `collect` for a client that doesn't stream. In observe mode, `listener` stands in for all but the transport.
 """

@@ -9,9 +9,8 @@ from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.join import Join
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.servers.upstream import json_response
+from litellm_guards.wire.chunks import Ending, fields_of
 from litellm_guards.wire.driver import Driver
-from litellm_guards.wire.encode import fields_of
-from litellm_guards.wire.ending import Ending
 from litellm_guards.wire.errors import failure_of
 from litellm_guards.wire.sender import Sender
 
@@ -21,20 +20,29 @@ async def collected(attempt: Attempt, sender: Sender, seconds: float | None) -> 
     collector = Collector(sender.plan.bounds.traits.empty_content)
     driver = Driver(attempt, sender, collector)
     try:
-        try:
-            async with asyncio.timeout(seconds):
-                while driver.ending is None:
-                    await driver.pull()
-        except TimeoutError:
-            raise httpx.ReadTimeout("the reply was not whole in time") from None
+        ending = await _run_to_its_end(driver, seconds)
     except BaseException as error:
         await driver.end(failure_of(error))
         raise
-    return json_response(200, collector.reply(driver.ending), sender.reply.response.headers if sender.reply else None)
+    headers = sender.reply.response.headers if sender.reply else None
+    return json_response(200, collector.reply(ending), headers)
+
+
+async def _run_to_its_end(driver: Driver, seconds: float | None) -> Ending:
+    try:
+        async with asyncio.timeout(seconds):
+            while driver.ending is None:
+                await driver.pull()
+    except TimeoutError:
+        raise httpx.ReadTimeout("the reply was not whole in time") from None
+    return driver.ending
 
 
 class Collector:
+    """Adds up the deltas that the `Driver` releases."""
+
     def __init__(self, empty_content: str | None) -> None:
+        """`empty_content` is what this server writes for a reply that has no text."""
         self._empty_content = empty_content
         self._join = Join()
 
@@ -47,13 +55,24 @@ class Collector:
 
     def reply(self, ending: Ending) -> Json:
         total = self._join.total()
-        message: Json = {"role": "assistant"} | {key: value for key, value in fields_of(total).items() if value}
-        message["content"] = ending.opening + total.content or message.get("content") or self._empty_content
+        choice: Json = {"index": 0}
+        if total.frame:
+            choice |= total.frame.choice
+        choice |= {key: value for key, value in ending.frame.choice.items() if value is not None}
+        choice["message"] = self._message(total, ending)
+        choice["finish_reason"] = ending.finish_reason
+        return ending.frame.envelope | {"object": "chat.completion", "choices": [choice], "usage": ending.usage}
+
+    def _message(self, total: Delta, ending: Ending) -> Json:
+        message: Json = {"role": "assistant"}
+        message |= {key: value for key, value in fields_of(total).items() if value}
+        text = ending.opening + total.content
+        if text:
+            message["content"] = text
+        else:
+            message.setdefault("content", self._empty_content)  # it may be there as a list of parts
         for call in message.get("tool_calls", ()):
             del call["index"]
         if ending.report:
             message["provider_specific_fields"] = {"guards": ending.report}
-        closing = {key: value for key, value in ending.frame.choice.items() if value is not None}
-        choice = {"index": 0} | (total.frame.choice if total.frame else {}) | closing
-        choice |= {"message": message, "finish_reason": ending.finish_reason}
-        return ending.frame.envelope | {"object": "chat.completion", "choices": [choice], "usage": ending.usage}
+        return message

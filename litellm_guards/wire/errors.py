@@ -1,7 +1,8 @@
-"""The errors that a turn can end in."""
+"""The errors that a turn can end in, and what its record keeps of them."""
 
 import asyncio
 import json
+import re
 from typing import Self
 
 import httpx
@@ -9,9 +10,16 @@ import httpx
 from litellm_guards.core import Json
 from litellm_guards.prepare.limit import Overflow
 from litellm_guards.servers.upstream import for_another_body
-from litellm_guards.telemetry.record import Failure
+from litellm_guards.telemetry.record import ErrorKind, Failure, ServerError
 
 _JSON = {"content-type": "application/json"}
+_REFUSING_STATUSES = (400, 422, 500)  # llama.cpp gives a template's refusal a 500
+
+# A word is taken for a field's name only if it is quoted or has an underscore, unlike "stop" in a sentence.
+_FIELD_NAME = re.compile(r"""(?<=[`'"])\w{1,64}(?=[`'"])|\b(?=\w{0,63}_)\w{1,64}\b""")
+_NEVER_BLAMED = {"model", "messages", "user"}  # "user" is far more often the role
+_MOST_FIELDS = 3  # a message that names more is quoting the whole request
+_LONGEST_MESSAGE = 2000
 
 
 class BrokenStream(httpx.RemoteProtocolError):
@@ -33,15 +41,26 @@ class ErrorReply(Exception):
     def in_stream(cls, event: Json, headers: httpx.Headers) -> Self:
         """The server's own error, under a 200."""
         error = event.get("error", event)
-        code = error.get("code") if isinstance(error, dict) else None
+        status = error.get("code") if isinstance(error, dict) else None
+        if not (isinstance(status, int) and 400 <= status < 600):
+            status = 500
         headers = httpx.Headers(headers)
         headers.update(_JSON)
-        return cls(code if isinstance(code, int) and 400 <= code < 600 else 500, json.dumps(event).encode(), headers)
+        return cls(status, json.dumps(event).encode(), headers)
 
     @property
     def message(self) -> str:
+        if not self.body:
+            return self.text
         error = self.body.get("error", self.body)
-        return str(error.get("message") if isinstance(error, dict) else error) if self.body else self.text
+        if isinstance(error, dict):
+            return str(error.get("message"))
+        return str(error)
+
+    @property
+    def may_be_about_request(self) -> bool:
+        """Whether the server may take the request in another form."""
+        return self.status in _REFUSING_STATUSES
 
     @property
     def is_loading(self) -> bool:
@@ -52,18 +71,20 @@ class ErrorReply(Exception):
         return httpx.Response(self.status, headers=self._headers, content=self._content)
 
     def as_event(self) -> Json:
-        return (
-            self.body if "error" in self.body else {"error": self.body or {"message": self.text, "code": self.status}}
-        )
+        if "error" in self.body:
+            return self.body
+        if self.body:
+            return {"error": self.body}
+        return {"error": {"message": self.text, "code": self.status}}
 
 
 class OwnError(ErrorReply):
     """An error of ours is a reply, as LiteLLM would put its own words in place of an exception's."""
 
     def __init__(self, status: int, kind: str, message: str) -> None:
-        body = {"error": {"message": message, "type": kind, "param": None, "code": status}}
         # Retries are the router's to make. OpenAI's SDK would add its own.
-        super().__init__(status, json.dumps(body).encode(), httpx.Headers(_JSON | {"x-should-retry": "false"}))
+        headers = httpx.Headers(_JSON | {"x-should-retry": "false"})
+        super().__init__(status, _error_content(message, kind, status), headers)
 
 
 class TimedOut(OwnError):
@@ -81,11 +102,16 @@ class ClientLeft(OwnError):
         super().__init__(499, "client_closed_request", "the client has left")
 
 
-class OverflowReply(ErrorReply):
+class InvalidRequest(ErrorReply):
+    """A request that the guard refuses, with a `code` that clients can go by."""
+
+    def __init__(self, message: str, code: str) -> None:
+        super().__init__(400, _error_content(message, "invalid_request_error", code), httpx.Headers(_JSON))
+
+
+class OverflowReply(InvalidRequest):
     def __init__(self, overflow: Overflow) -> None:
-        error = {"message": overflow.message, "type": "invalid_request_error", "param": None}
-        content = json.dumps({"error": error | {"code": "context_length_exceeded"}}).encode()
-        super().__init__(400, content, httpx.Headers(_JSON))
+        super().__init__(overflow.message, "context_length_exceeded")
 
 
 def is_unreachable(error: BaseException) -> bool:
@@ -94,11 +120,39 @@ def is_unreachable(error: BaseException) -> bool:
 
 
 def failure_of(error: BaseException) -> Failure:
+    """What the record has in place of a finish reason."""
     if isinstance(error, asyncio.CancelledError | ClientLeft):
         return Failure.DISCONNECTED
     if isinstance(error, OverflowReply):
         return Failure.REFUSED
-    return Failure.TIMEOUT if isinstance(error, httpx.TimeoutException | TimedOut) else Failure.ERROR
+    if isinstance(error, httpx.TimeoutException | TimedOut):
+        return Failure.TIMEOUT
+    return Failure.ERROR
+
+
+def server_error(error: BaseException, request: Json) -> ServerError | None:
+    """What the record keeps of the error that a server failed a request with. None for an error of the guard's own."""
+    if isinstance(error, OwnError | InvalidRequest):
+        return None
+    if isinstance(error, ErrorReply) and error.status >= 300:
+        return ServerError(ErrorKind.STATUS, error.status, _fields_named(error, request))
+    if isinstance(error, ErrorReply | BrokenStream):
+        return ServerError(ErrorKind.REPLY)
+    if isinstance(error, httpx.TransportError):
+        return ServerError(ErrorKind.CONNECTION)
+    return None
+
+
+def _fields_named(error: ErrorReply, request: Json) -> tuple[str, ...]:
+    words = set(_FIELD_NAME.findall(error.message[:_LONGEST_MESSAGE]))
+    named = words.intersection(request) - _NEVER_BLAMED
+    if len(named) > _MOST_FIELDS:
+        return ()
+    return tuple(sorted(named))
+
+
+def _error_content(message: str, kind: str, code: int | str) -> bytes:
+    return json.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}}).encode()
 
 
 def _object_in(content: bytes) -> Json:

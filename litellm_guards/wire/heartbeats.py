@@ -1,7 +1,9 @@
 """Events that say nothing, but that a client's idle timer counts, in the form of each API.
 
-Comments and `ping` events are not enough: SDKs drop them before a client's timer sees them. A stream that we open gets
-an opening event of ours, and LiteLLM's own is then left out.
+Comments and `ping` events are not enough: SDKs drop them before a client's timer sees them. Codex ignores a comment,
+and Claude Code gives up after about 13 minutes of pings.
+
+A stream that we open gets an opening event of ours, and LiteLLM's own is then left out.
 """
 
 import json
@@ -19,6 +21,7 @@ from litellm_guards.telemetry.record import Api
 from litellm_guards.wire.responses_output import StreamedOutput
 
 PINGS_SECONDS = 60.0
+"""How long pings alone keep a client of `/v1/messages` waiting."""
 _EMPTY_DELTAS = {
     "text": {"type": "text_delta", "text": ""},
     "thinking": {"type": "thinking_delta", "thinking": ""},
@@ -53,6 +56,7 @@ class Heartbeats:
         return b"".join(self._relay_event(event + _END) for event in events)
 
     def rest(self) -> bytes:
+        """What LiteLLM has sent after its last whole event."""
         return self._unfinished
 
     def beat(self) -> bytes:
@@ -75,20 +79,23 @@ class Heartbeats:
             return event
 
         if self._first is None:
-            self._first = first = _data_of(event)
+            first = _data_of(event)
+            self._first = first
             if self._has_opened:
                 # Under `keepalive_seconds`, LiteLLM writes an error in chat's form on each API.
                 if isinstance(first.get("error"), dict) and first.get("type") != self.error_type:
                     return self.failure(500, first["error"])
                 self._their_id = first.get("response", first).get("id")
                 event = self._without_opening(event, first)
+                if not event:
+                    return b""
 
         if self._their_id:  # SDKs refuse a stream whose id changes
             event = event.replace(json.dumps(self._their_id).encode(), json.dumps(self._response_id()).encode())
-        return self._fitted(event) if event else b""
+        return self._fitted(event)
 
     def _open(self) -> bool:
-        """Return whether the event that is being written opens the stream."""
+        """Open the stream, unless it is open. Return whether the caller has to write the opening event."""
         if self._has_opened or self._first is not None:
             return False
         self._has_opened = True
@@ -103,7 +110,9 @@ class ChatHeartbeats(Heartbeats):
     OpenAI's Python SDK joins two of them into "assistantassistant"."""
 
     def beat(self) -> bytes:
-        delta = {"role": "assistant", "content": ""} if self._open() else {"content": ""}
+        delta = {"content": ""}
+        if self._open():
+            delta = {"role": "assistant", "content": ""}
         first = self._first or {}
         chunk = {
             "id": first.get("id", ""),
@@ -119,21 +128,23 @@ class ChatHeartbeats(Heartbeats):
 
     def _without_opening(self, event: bytes, data: Json) -> bytes:
         for choice in data.get("choices") or ():
-            if not choice.get("index") and choice.get("delta", {}).pop("role", None):
+            delta = choice.get("delta", {})
+            if not choice.get("index") and delta.get("role"):
+                del delta["role"]
                 return _event(data)
         return event
 
 
 class MessagesHeartbeats(Heartbeats):
-    """An empty delta needs a content block. With none open, pings have to do for a while, and then we open one."""
+    """An empty delta needs a content block. With none open, we send pings for a minute and then open a text block."""
 
     error_type = "error"
 
     def __init__(self, model: str, response_id: Callable[[], str]) -> None:
         super().__init__(model, response_id)
-        self._open_block: str | None = None  # its type
+        self._open_block: str | None = None  # the type of the content block that is open
         self._is_block_ours = False
-        self._blocks = 0
+        self._blocks = 0  # how many the client has seen start
         self._own_blocks = 0  # LiteLLM's blocks are numbered after these
         self._first_ping_at = inf
 

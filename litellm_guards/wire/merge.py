@@ -18,15 +18,20 @@ def merge(deltas: list[Delta], *, joins_calls: bool = True) -> list[Delta]:
     merged: list[Delta] = []
     for kind, group in groupby(deltas, _kind):
         run = list(group)
-        merged += [Join(*run).total()] if len(run) > 1 and kind and (joins_calls or kind != "calls") else run
+        is_joined = kind in ("thought", "content") or (kind == "calls" and joins_calls)
+        if is_joined and len(run) > 1:
+            merged.append(Join(*run).total())
+        else:
+            merged += run
     return merged
 
 
 def _kind(delta: Delta) -> str | None:
+    """The one kind of output that it holds. None if it holds several, or anything else."""
     frame = delta.frame
-    if frame and (
-        frame.is_notice or (frame.fields and any(value for key, value in frame.fields.items() if key != "role"))
-    ):
+    if frame and frame.is_notice:
+        return None
+    if frame and frame.fields and any(value for key, value in frame.fields.items() if key != "role"):
         return None
     if delta.calls:
         return None if delta.thought or delta.content else "calls"
@@ -40,23 +45,34 @@ class EqualRuns:
 
     def __init__(self) -> None:
         self._content = ""
-        self._run = 0
+        self._run = 0  # how many deltas in a row have had that content
 
     def broken_up(self, deltas: list[Delta]) -> list[Delta]:
         passed = []
         for delta in deltas:
-            self._run = self._run + 1 if delta.content == self._content else 1
-            self._content = content = delta.content
-            if self._run >= _LONGEST_EQUAL_RUN and len(content) > 1:
-                self._run, bare = 0, delta.frame and Frame(delta.frame.envelope)
-                passed += [replace(delta, content=content[:1]), Delta(content=content[1:], frame=bare)]
+            if delta.content != self._content:
+                self._content = delta.content
+                self._run = 0
+            self._run += 1
+            if self._run >= _LONGEST_EQUAL_RUN and len(delta.content) > 1:
+                self._run = 0
+                passed += _in_two(delta)
             else:
                 passed.append(delta)
         return passed
 
 
+def _in_two(delta: Delta) -> list[Delta]:
+    """The first part keeps all else that the delta holds, such as its logprobs."""
+    first = replace(delta, content=delta.content[:1])
+    second = Delta(content=delta.content[1:])
+    if delta.frame:
+        second.frame = Frame(delta.frame.envelope)
+    return [first, second]
+
+
 class Load:
-    """How many tokens a second this worker's streams bring in."""
+    """How many tokens a second this worker's streams bring in. Each `GuardedStream` adds its own."""
 
     def __init__(self) -> None:
         self.streams = 0
@@ -71,4 +87,6 @@ class Load:
     def add(self, tokens: int, now: float) -> None:
         self._tokens += tokens
         if now - self._since >= _SAMPLE_SECONDS:
-            self._rate, self._since, self._tokens = self._tokens / (now - self._since), now, 0
+            self._rate = self._tokens / (now - self._since)
+            self._since = now
+            self._tokens = 0

@@ -9,15 +9,20 @@ import httpx
 import orjson
 
 from litellm_guards.core import Json
-from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.events import Broken, Event
 from litellm_guards.generate.reader import Reader
 from litellm_guards.planning.progress import Progress
-from litellm_guards.wire.decode import EventDecoder
 from litellm_guards.wire.errors import BrokenStream, ErrorReply
+from litellm_guards.wire.sse import EventDecoder
 
 
 class Reply:
+    """Turns one response of the server into events. The `Sender` calls `read`, and the `Listener` calls `decode`.
+
+    Neither the request's `stream` nor the content type says for sure whether a response is a stream. Unless it calls
+    itself one, its first byte decides.
+    """
+
     def __init__(
         self, response: httpx.Response, reader: Reader, as_chunk: Callable[[Json], Json] | None = None
     ) -> None:
@@ -26,7 +31,8 @@ class Reply:
         self.reader = reader
         self.is_over = False
         self.is_whole = not response.is_success
-        """Whether it is one JSON document, and no stream. Neither `stream` nor the content type says so for sure."""
+        """Whether it is one JSON document, and no stream."""
+        self.is_stream = response.is_success and "event-stream" in response.headers.get("content-type", "")
         self.is_silent = False
         """Whether it just ended, with no finish reason and no error."""
         self.on_progress: Callable[[Progress | None], None] = lambda _: None
@@ -34,9 +40,7 @@ class Reply:
         self._as_chunk = as_chunk
         self._pieces = response.aiter_bytes()
         self._decoder = EventDecoder()
-        self.is_stream = response.is_success and "event-stream" in response.headers.get("content-type", "")
-        self._unread = bytearray()
-        self._has_call = False
+        self._unread = bytearray()  # all that has come, until it turns out to be a stream
 
     async def read(self) -> list[Event]:
         """Wait for events. The last is a `Finish` or a `Broken`."""
@@ -50,17 +54,41 @@ class Reply:
 
     def decode(self, piece: bytes | None) -> list[Event]:
         """Take the response's next bytes, or None at its end."""
-        if not self.is_stream:
-            self._unread += piece or b""
-            start = b"" if self.is_whole else self._unread.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
-            self.is_whole |= start == b"{"
-            if self.is_whole or (not start and piece is not None):
-                return self._decode_whole() if piece is None else []
-            self.is_stream, piece = True, None if piece is None else bytes(self._unread)
+        if self.is_stream:
+            return self._decode_stream(piece)
+        if piece is None:
+            return self._decode_whole() if self.is_whole else self._decode_stream(None)
+
+        self._unread += piece
+        if self.is_whole:
+            return []
+        first_byte = self._unread.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+        if first_byte == b"{":
+            self.is_whole = True
+        elif first_byte:
+            self.is_stream = True
+            return self._decode_stream(bytes(self._unread))
+        return []
+
+    def end(self, error: Exception | None = None) -> list[Event]:
+        """Once it has a finish reason the turn is whole, whatever becomes of the connection."""
+        self.is_over = True
+        if isinstance(error, ErrorReply):
+            return [Broken(error, error.message, error.status)]
+        finish = self.reader.finish()
+        if finish:
+            return [finish]
+        if error:
+            return [Broken(error)]
+        # Left to LiteLLM, a stream that just ends would be given a `stop`.
+        self.is_silent = True
+        return [Broken(BrokenStream("the server's stream ended without a finish reason"))]
+
+    def _decode_stream(self, piece: bytes | None) -> list[Event]:
         events: list[Event] = []
         try:
-            for data in self._decoder.end() if piece is None else self._decoder.feed(piece):
-                data = data.strip()
+            received = self._decoder.end() if piece is None else self._decoder.feed(piece)
+            for data in map(str.strip, received):
                 if data == "[DONE]":
                     self._infer_finish_reason()
                     return events + self.end()
@@ -68,24 +96,14 @@ class Reply:
                     events += self._read(self._parse(data))
         except (ErrorReply, BrokenStream) as error:
             return events + self.end(error)
-        return events + self.end() if piece is None else events
-
-    def end(self, error: Exception | None = None) -> list[Event]:
-        """Once it has a finish reason the turn is whole, whatever becomes of the connection."""
-        self.is_over = True
-        if not isinstance(error, ErrorReply) and (finish := self.reader.finish()):
-            return [finish]
-        # Left to LiteLLM, a stream that just ends would be given a `stop`.
-        self.is_silent = error is None
-        error = error or BrokenStream("the server's stream ended without a finish reason")
-        if isinstance(error, ErrorReply):
-            return [Broken(error, error.message, error.status)]
-        return [Broken(error)]
+        if piece is None:
+            events += self.end()
+        return events
 
     def _infer_finish_reason(self) -> None:
         """`[DONE]` says that the reply is whole. After a call, TGI sends it with no finish reason."""
         if self.reader.finish_reason is None and self.reader.tokens > 0:
-            self.reader.finish_reason = "tool_calls" if self._has_call else "stop"
+            self.reader.finish_reason = "tool_calls" if self.reader.has_call else "stop"
 
     def _parse(self, data: str) -> Json:
         try:
@@ -97,6 +115,7 @@ class Reply:
         return self._as_chunk(chunk) if self._as_chunk else chunk
 
     def _decode_whole(self) -> list[Event]:
+        # It is passed on as an error, unless it turns out to be a completion.
         reply = ErrorReply(self.response.status_code, bytes(self._unread), self.response.headers)
         chunk = self._as_chunk(reply.body) if self._as_chunk else reply.body
         if not self.response.is_success or not chunk.get("choices"):
@@ -115,9 +134,7 @@ class Reply:
                 self.on_progress(Progress.of(chunk.pop("prompt_progress")))
                 if _says_nothing(chunk):
                     return []
-            events = self.reader.read(chunk)
-            self._has_call = self._has_call or any(isinstance(event, Delta) and event.calls for event in events)
-            return events
+            return self.reader.read(chunk)
         raise BrokenStream("the server sent a chunk that is not in the form of a chat completion")
 
 

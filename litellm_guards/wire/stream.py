@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator
 import httpx
 
 from litellm_guards.core import Json
-from litellm_guards.generate.delta import Delta, Frame
+from litellm_guards.generate.delta import Delta
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.servers.upstream import for_another_body
 from litellm_guards.telemetry.record import Api, Failure
+from litellm_guards.wire.chunks import chunk_of, report_chunk
 from litellm_guards.wire.driver import Driver
-from litellm_guards.wire.encode import DONE, chunk_of, encode
-from litellm_guards.wire.ending import report_chunk
 from litellm_guards.wire.errors import ErrorReply, failure_of
 from litellm_guards.wire.merge import EqualRuns, Load, merge
 from litellm_guards.wire.sender import Sender
+from litellm_guards.wire.sse import DONE, encode
 from litellm_guards.wire.waiting import Waiting
 
 
@@ -25,7 +25,8 @@ class Outbox:
 
     def __init__(self, *, merges: bool, joins_calls: bool) -> None:
         self._deltas: list[Delta] = []
-        self._merges, self._joins_calls = merges, joins_calls
+        self._merges = merges
+        self._joins_calls = joins_calls
         self._runs = EqualRuns()
 
     @property
@@ -33,15 +34,15 @@ class Outbox:
         return any(delta.frame and delta.frame.is_notice for delta in self._deltas)
 
     def add(self, delta: Delta) -> None:
-        frame = delta.frame or Frame({})
-        if delta.content or delta.thought or delta.calls or any(frame.fields.values()) or any(frame.choice.values()):
+        if not _is_empty(delta):
             self._deltas.append(delta)
 
     def retract(self) -> None:
         self._deltas.clear()
 
     def take(self) -> list[Json]:
-        deltas, self._deltas = self._deltas, []
+        deltas = self._deltas
+        self._deltas = []
         if self._merges:
             deltas = merge(deltas, joins_calls=self._joins_calls)
         return [chunk_of(delta) for delta in self._runs.broken_up(deltas)]
@@ -51,7 +52,8 @@ class GuardedStream(httpx.AsyncByteStream):
     """The body of the response that the transport gives LiteLLM. Reading it is what drives the turn."""
 
     def __init__(self, attempt: Attempt, sender: Sender, load: Load, waiting: Waiting) -> None:
-        self._load, self._merge_seconds = load, attempt.settings.merge_seconds
+        self._load = load
+        self._merge_seconds = attempt.settings.merge_seconds
         # For Messages, LiteLLM copies the whole chunk for each call in it.
         self._outbox = Outbox(merges=self._merge_seconds > 0, joins_calls=attempt.api is not Api.MESSAGES)
         self._waiting = waiting
@@ -59,19 +61,21 @@ class GuardedStream(httpx.AsyncByteStream):
 
     async def response(self) -> httpx.Response:
         """The status is held back until the first token, so that LiteLLM can retry or fall back on an error."""
-        driver, sender = self._driver, self._driver.first
+        driver = self._driver
         try:
             while not (driver.turn.has_begun or driver.ending or self._outbox.has_notice):
                 await driver.pull()
         except BaseException as error:
             await driver.end(failure_of(error))
             raise
-        headers = for_another_body(sender.reply.response.headers) if sender.reply else httpx.Headers()
+        reply = driver.first.reply
+        headers = for_another_body(reply.response.headers) if reply else httpx.Headers()
         headers["content-type"] = "text/event-stream"
         return httpx.Response(200, headers=headers, stream=self)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        driver, outbox = self._driver, self._outbox
+        driver = self._driver
+        outbox = self._outbox
         self._load.streams += 1
         try:
             while driver.ending is None:
@@ -79,17 +83,18 @@ class GuardedStream(httpx.AsyncByteStream):
                 chunks = outbox.take()
                 if chunks:
                     yield self._encode(chunks)
-                pause = self._pause(last_read)
-                if pause:
-                    await asyncio.sleep(pause)
-                output = driver.turn.generation.tally.turn_output
+                if self._load.is_heavy:
+                    await self._let_deltas_gather(last_read)
+                tokens_before = driver.turn.generation.tally.turn_output
                 await driver.pull()
-                self._load.add(driver.turn.generation.tally.turn_output - output, time.monotonic())
+                self._load.add(driver.turn.generation.tally.turn_output - tokens_before, time.monotonic())
             yield self._encode(outbox.take() + driver.ending.chunks()) + DONE
         except ErrorReply as error:
             await driver.end(failure_of(error))
-            report = [report_chunk(driver.report, driver.plain_frame)] if driver.report else []
-            yield self._encode(outbox.take() + report)
+            chunks = outbox.take()
+            if driver.report:
+                chunks.append(report_chunk(driver.report, driver.plain_frame))
+            yield self._encode(chunks)
             yield encode([error.as_event()])
         except Exception as error:
             await driver.end(failure_of(error))
@@ -104,14 +109,25 @@ class GuardedStream(httpx.AsyncByteStream):
 
     def _encode(self, chunks: list[Json]) -> bytes:
         own_id = self._waiting.completion_id
-        return encode([chunk | {"id": own_id} for chunk in chunks] if own_id else chunks)
+        if own_id:
+            chunks = [chunk | {"id": own_id} for chunk in chunks]
+        return encode(chunks)
 
-    def _pause(self, last_read: float) -> float:
-        """Under load, let deltas gather in the socket, unless a first token or a cut would wait."""
+    async def _let_deltas_gather(self, last_read: float) -> None:
+        """Leave them in the socket for a moment, so that they can be merged. Never if a cut would then come late."""
         wait = self._merge_seconds
-        if not wait or not self._load.is_heavy:
-            return 0
+        if not wait:
+            return
         now = time.monotonic()
         # All streams wake on one beat. Served in a batch, they cost fewer wake-ups and socket reads.
         next_beat = (last_read // wait + 1) * wait
-        return max(next_beat - now, 0) if self._driver.turn.generation.seconds_to_cut(now) > 2 * wait else 0
+        if next_beat > now and self._driver.turn.generation.seconds_to_cut(now) > 2 * wait:
+            await asyncio.sleep(next_beat - now)
+
+
+def _is_empty(delta: Delta) -> bool:
+    if delta.content or delta.thought or delta.calls:
+        return False
+    if delta.frame is None:
+        return True
+    return not any(delta.frame.fields.values()) and not any(delta.frame.choice.values())

@@ -1,6 +1,7 @@
 """The httpx transport that LiteLLM sends a guarded attempt through.
 
 It sits below LiteLLM, so a cut looks like the server's own `length` stop: all three APIs, billing and logging work.
+A cut in LiteLLM's streaming hook would lose the turn's billing, and leave the server generating.
 """
 
 import asyncio
@@ -24,12 +25,11 @@ from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Failure
 from litellm_guards.text import printable
 from litellm_guards.wire.collect import collected
-from litellm_guards.wire.errors import ErrorReply, TimedOut, failure_of, is_unreachable
+from litellm_guards.wire.errors import ErrorReply, InvalidRequest, TimedOut, failure_of, is_unreachable, server_error
 from litellm_guards.wire.listener import Listener
 from litellm_guards.wire.merge import Load
-from litellm_guards.wire.responses import as_chat_request
-from litellm_guards.wire.sender import REFUSALS, Sender
-from litellm_guards.wire.server_error import server_error
+from litellm_guards.wire.responses_as_chat import as_chat_request
+from litellm_guards.wire.sender import Sender
 from litellm_guards.wire.stream import GuardedStream
 from litellm_guards.wire.trial import on_trial
 from litellm_guards.wire.waiting import Waiting
@@ -38,6 +38,8 @@ _HUGE_BYTES = 2_000_000
 
 
 class GuardTransport(httpx.AsyncBaseTransport):
+    """Takes the request of one attempt from LiteLLM, plans it, and runs the turn. `proxy/attach.py` puts it there."""
+
     def __init__(self, attempt: Attempt, pool: httpx.AsyncClient, load: Load, waiting: Waiting | None = None) -> None:
         self._attempt = attempt
         self._pool = pool
@@ -45,14 +47,15 @@ class GuardTransport(httpx.AsyncBaseTransport):
         self._waiting = waiting or Waiting()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        attempt, upstream = self._attempt, Upstream(self._pool, request)
+        attempt = self._attempt
         attempt.begin()
-        if message := attempt.timeouts.get(attempt.deployment.id):  # LiteLLM's retry would wait it out again
+        earlier_timeout = attempt.timeouts.get(attempt.deployment.id)
+        if earlier_timeout:  # LiteLLM's retry would wait it out again
             attempt.stood_down = True
-            return TimedOut(message).as_response()
+            return TimedOut(earlier_timeout).as_response()
         try:
             async with self._waiting.while_client_waits():
-                return await self._respond(upstream)
+                return await self._respond(Upstream(self._pool, request))
         except BaseException as error:
             attempt.end(failure_of(error))
             if isinstance(error, TimedOut):
@@ -63,7 +66,8 @@ class GuardTransport(httpx.AsyncBaseTransport):
 
     async def _respond(self, upstream: Upstream) -> httpx.Response:
         attempt = self._attempt
-        if (planned := await self._plan(upstream.request)) is None:
+        planned = await self._plan(upstream.request)
+        if planned is None:
             self._refuse_if(attempt.set_limits.why_refuse(set_limits.FAULT))
             return await upstream.send(upstream.request)
         planner, plan = planned
@@ -105,12 +109,15 @@ class GuardTransport(httpx.AsyncBaseTransport):
         return response
 
     async def _plan(self, request: httpx.Request) -> tuple[Planner, Plan] | None:
+        """None where the guard itself has failed."""
         attempt = self._attempt
         try:
             content = await request.aread()
             await _give_way(content)
             body = json.loads(content)
-            planner = Planner(attempt, body if "messages" in body else as_chat_request(body), len(content))
+            if "messages" not in body:
+                body = as_chat_request(body)
+            planner = Planner(attempt, body, len(content))
             await _give_way(content)
             plan = await planner.plan()
             await _give_way(content)
@@ -129,12 +136,10 @@ class GuardTransport(httpx.AsyncBaseTransport):
             log.limit_not_enforceable(self._attempt.deployment.name, why)
             self._attempt.end(Failure.REFUSED)
             self._attempt.refusal = why
-            error = {"message": why, "type": "invalid_request_error", "param": None, "code": set_limits.CODE}
-            content = json.dumps({"error": error}).encode()
-            raise ErrorReply(400, content, httpx.Headers({"content-type": "application/json"}))
+            raise InvalidRequest(why, set_limits.CODE)
 
     async def _forward(self, sender: Sender) -> httpx.Response:
-        """The request is mended and fitted, and the reply is the server's own."""
+        """For a reply that can't be made from a stream. The request is mended and fitted, and the reply passes."""
         try:
             while not (sender.reply and sender.reply.response.is_success):
                 for event in await sender.read():
@@ -156,18 +161,24 @@ class GuardTransport(httpx.AsyncBaseTransport):
             raise
         if response.is_success:
             plan = await planner.if_window_changed(plan) or plan
-            self._attempt.plan = plan = await self._with_session_mends(planner, plan)
+            plan = await self._with_session_mends(planner, plan)
+            self._attempt.plan = plan
             return self._overheard(plan, response)
         error = ErrorReply(response.status_code, await response.aread(), response.headers)
+        await self._observe_error(planner, plan, error)
+        raise error
+
+    async def _observe_error(self, planner: Planner, plan: Plan, error: ErrorReply) -> None:
+        """Record the error, and what enforce mode would have done about it."""
         self._attempt.is_server_down = error.is_loading
         self._attempt.error = server_error(error, plan.body)
-        if refusal := servers.read_refusal(error.body):
-            plan = await planner.after_overflow(plan, refusal)
+        overflow = servers.read_refusal(error.body)
+        if overflow:
+            plan = await planner.after_overflow(plan, overflow)
             self._attempt.plan = await self._with_session_mends(planner, plan)
-        elif error.status in REFUSALS:
+        elif error.may_be_about_request:
             self._attempt.plan = await planner.after_refusal(plan, error.status, error.text) or plan
             planner.remember_mends()
-        raise error
 
     async def _with_session_mends(self, planner: Planner, observed: Plan) -> Plan:
         """The observed plan, naming how enforce mode would have shortened the request or put its tools back."""

@@ -4,7 +4,7 @@ A model that sees tools may call one though it was forbidden to. The client, whi
 """
 
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 import httpx
 
@@ -17,7 +17,6 @@ from litellm_guards.telemetry.record import Failure
 from litellm_guards.tools.declared import Tools
 from litellm_guards.tools.finder import passages
 from litellm_guards.wire.errors import ErrorReply
-from litellm_guards.wire.sender import REFUSALS
 
 
 async def on_trial(attempt: Attempt, plan: Plan, run: Callable[[], Awaitable[httpx.Response]]) -> httpx.Response | None:
@@ -27,7 +26,7 @@ async def on_trial(attempt: Attempt, plan: Plan, run: Callable[[], Awaitable[htt
             response = await run()
             content = await response.aread()
         except ErrorReply as error:
-            if error.status in REFUSALS:
+            if error.may_be_about_request:
                 return None
             raise
 
@@ -62,10 +61,9 @@ def _messages(response: httpx.Response) -> list[Json]:
     """The message of a whole reply, or the deltas of a stream."""
     if "event-stream" not in response.headers.get("content-type", ""):
         return [response.json()["choices"][0]["message"]]
-    return [choice["delta"] for chunk in _chunks(response.content) for choice in chunk.get("choices", ())]
-
-
-def _chunks(stream: bytes) -> Iterator[Json]:
-    for line in stream.splitlines():
+    deltas = []
+    for line in response.content.splitlines():
         if line.startswith(b"data: {"):
-            yield json.loads(line.removeprefix(b"data: "))
+            chunk = json.loads(line.removeprefix(b"data: "))
+            deltas += [choice["delta"] for choice in chunk.get("choices", ())]
+    return deltas

@@ -10,11 +10,13 @@ from litellm_guards.wire.errors import ClientLeft
 
 
 class Waiting:
+    """One for each request, however often LiteLLM retries it. The proxy's hooks fill it in, and the wire reads it."""
+
     def __init__(self) -> None:
         self.has_left = False
         self.found_down: Callable[[bool], None] = lambda is_loading: None
         """Told when the latest attempt finds its server down, and whether that is only loading."""
-        self.has_alternative: Callable[[], Awaitable[bool]] = lambda: asyncio.sleep(0, False)
+        self.has_alternative: Callable[[], Awaitable[bool]] = _no_alternative
         """Whether another deployment or a fallback would take the request, should the latest attempt fail."""
         self.completion_id: str | None = None
         """What the completion is to be called, where the client has been told before the server could name it."""
@@ -22,10 +24,12 @@ class Waiting:
         self._wait: asyncio.Timeout | None = None
 
     async def may_wait_for_load(self, most_seconds: float) -> bool:
-        """Retries share the seconds, and 0 is no limit."""
+        """Whether to wait on for a server that is loading. Retries share the seconds, and 0 is no limit."""
         now = time.monotonic()
         self._loading_since = min(self._loading_since, now)
-        return now - self._loading_since < (most_seconds or inf) and not await self.has_alternative()
+        if most_seconds and now - self._loading_since >= most_seconds:
+            return False
+        return not await self.has_alternative()
 
     def leave(self) -> None:
         """LiteLLM notices a client that leaves only once it has a reply, and until then the server would work on."""
@@ -35,7 +39,9 @@ class Waiting:
 
     @asynccontextmanager
     async def while_client_waits(self) -> AsyncIterator[None]:
-        wait = self._wait = asyncio.timeout(0 if self.has_left else None)
+        """Cancels the block, and raises `ClientLeft`, as soon as `leave` is called."""
+        wait = asyncio.timeout(0 if self.has_left else None)
+        self._wait = wait
         try:
             async with wait:
                 yield
@@ -45,3 +51,7 @@ class Waiting:
             raise
         finally:
             self._wait = None
+
+
+async def _no_alternative() -> bool:
+    return False

@@ -11,19 +11,27 @@ _DELTA_FIELDS = {
 
 def as_chat_request(body: Json) -> Json:
     """The prompt is left out, and so unmeasured: an overflow here shows as the server's error."""
-    tools = [
-        {"type": "function", "function": tool} for tool in body.get("tools") or () if tool.get("type") == "function"
-    ]
-    # The last two are what its conversation is recognised by.
-    same = {key: body.get(key) for key in ("stream", "tool_choice", "parallel_tool_calls", "input", "instructions")}
-    return same | {"messages": [], "max_tokens": body.get("max_output_tokens"), "tools": tools}
+    functions = [tool for tool in body.get("tools") or () if tool.get("type") == "function"]
+    return {
+        "messages": [],
+        "stream": body.get("stream"),
+        "max_tokens": body.get("max_output_tokens"),
+        "tools": [{"type": "function", "function": function} for function in functions],
+        "tool_choice": body.get("tool_choice"),
+        "parallel_tool_calls": body.get("parallel_tool_calls"),
+        # Its conversation is recognised by these two.
+        "input": body.get("input"),
+        "instructions": body.get("instructions"),
+    }
 
 
 def as_chunk(event: Json) -> Json:
     """An event or a whole reply of either API, as a chunk of chat."""
     if "choices" in event:
         return event
-    return _reply_as_chunk(event) if "output" in event else _event_as_chunk(event)
+    if "output" in event:
+        return _reply_as_chunk(event)
+    return _event_as_chunk(event)
 
 
 def _event_as_chunk(event: Json) -> Json:
@@ -34,24 +42,31 @@ def _event_as_chunk(event: Json) -> Json:
         return _call(event["item"].get("call_id"), name=event["item"].get("name"))
     if kind == "response.function_call_arguments.delta":
         return _call(None, arguments=event["delta"])
-    return {"choices": [{"delta": {_DELTA_FIELDS[kind]: event["delta"]}}]} if kind in _DELTA_FIELDS else {}
+    if kind in _DELTA_FIELDS:
+        return {"choices": [{"delta": {_DELTA_FIELDS[kind]: event["delta"]}}]}
+    return {}
 
 
 def _reply_as_chunk(reply: Json) -> Json:
-    def text_of(kind: str) -> str:
-        items = (item for item in reply["output"] if item["type"] == kind)
-        return "".join(
-            part.get("text", "") for item in items for part in item.get("content") or item.get("summary") or ()
-        )
-
-    calls = [{"function": item} for item in reply["output"] if item["type"] == "function_call"]
-    return _ending(
-        reply, message={"reasoning_content": text_of("reasoning"), "content": text_of("message"), "tool_calls": calls}
-    )
+    items = reply["output"]
+    message = {
+        "reasoning_content": _text_of(items, "reasoning"),
+        "content": _text_of(items, "message"),
+        "tool_calls": [{"function": item} for item in items if item["type"] == "function_call"],
+    }
+    return _ending(reply, message=message)
 
 
-def _call(id: str | None, **function: str) -> Json:
-    return {"choices": [{"delta": {"tool_calls": [{"id": id, "function": function}]}}]}
+def _text_of(items: list[Json], kind: str) -> str:
+    parts: list[Json] = []
+    for item in items:
+        if item["type"] == kind:
+            parts += item.get("content") or item.get("summary") or []
+    return "".join(part.get("text", "") for part in parts)
+
+
+def _call(call_id: str | None, **function: str) -> Json:
+    return {"choices": [{"delta": {"tool_calls": [{"id": call_id, "function": function}]}}]}
 
 
 def _ending(response: Json, **choice: Json) -> Json:

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from litellm_guards.wire.decode import LARGEST_EVENT_BYTES, BrokenStream, EventDecoder
+from litellm_guards.wire.errors import BrokenStream
+from litellm_guards.wire.sse import LARGEST_EVENT_BYTES, EventDecoder
 
 lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"))
 
