@@ -9,10 +9,18 @@ __all__ = ["BY_NAME", "BY_PREFIX", "Backend", "Refusal", "read_refusal", "recogn
 
 
 def recognise(models: list[Json]) -> type[Backend] | None:
-    return next((backend for backend in KNOWN if backend.lists(models)), None)
+    """The kind of server whose `/v1/models` has these entries."""
+    for backend in KNOWN:
+        if backend.lists(models):
+            return backend
+    return None
 
 
 def read_refusal(reply: object) -> Refusal | None:
     """Read an error body as any known server's overflow, since a gateway passes on that of the server behind it."""
     error = innermost_error(reply)
-    return next(filter(None, (backend.refusal(error) for backend in KNOWN)), None)
+    for backend in KNOWN:
+        refusal = backend.refusal(error)
+        if refusal:
+            return refusal
+    return None

@@ -24,17 +24,37 @@ class NoForm(NoAnswer):
 def holds_closed_thought(first: str, second: str, *, may_call: bool) -> bool:
     """Whether `second` is `first`, then `STAND_IN` as a finished thought. Blanks are each template's own affair."""
     family = family_of(first)
-    first, second, thought = ("".join(text.split()) for text in (first, second, STAND_IN))
+    first = _without_blanks(first)
+    second = _without_blanks(second)
+    thought = _without_blanks(STAND_IN)
     if second.count(thought) != 1:
         return False
     before, _, after = second.partition(thought)
-    if family:
-        start = first.removesuffix(family.opens)[-_COMPARED_CHARACTERS:] + family.opens
-        closings = (family.closes,) if may_call else (family.closes, family.closes + family.answer_header)
-        return before.endswith(start) and after in closings
-    # Nothing names the family, so any one pair of tags will do. The first prompt may have written the opening one.
-    _, found, opening = before.rpartition(first[-_COMPARED_CHARACTERS:] or thought)
-    return bool(found and _TAG.fullmatch(after) and (not opening or _TAG.fullmatch(opening)))
+    if family is None:
+        return _is_between_any_tags(first, before, after)
+
+    end_of_first = first.removesuffix(family.opens)[-_COMPARED_CHARACTERS:]
+    if not before.endswith(end_of_first + family.opens):
+        return False
+    if after == family.closes:
+        return True
+    # A prompt that also begins the answer leaves no place for a call.
+    return not may_call and after == family.closes + family.answer_header
+
+
+def _is_between_any_tags(first: str, before: str, after: str) -> bool:
+    """For a prompt that names no family. `before` and `after` are the second prompt, on each side of the thought."""
+    end_of_first = first[-_COMPARED_CHARACTERS:]
+    if not end_of_first or end_of_first not in before:
+        return False
+    opening = before.rpartition(end_of_first)[2]
+    if opening and not _TAG.fullmatch(opening):  # with none, the first prompt has written the opening tag
+        return False
+    return _TAG.fullmatch(after) is not None
+
+
+def _without_blanks(text: str) -> str:
+    return "".join(text.split())
 
 
 def likely_family(prompt: str) -> Family:

@@ -19,7 +19,11 @@ _SHORT_TIMEOUT_SECONDS = 300
 
 
 class Backend:
-    """One instance for each deployment. Its questions raise `NoAnswer`, and their caller holds the deadline."""
+    """How one kind of server is asked for its window, its counts and its replies. A subclass overrides what differs.
+
+    A deployment's `Watcher` picks the class and keeps one instance, which the planner and the `Sender` then call.
+    A method that asks the server raises `NoAnswer`. It has no time-out, as its caller holds the deadline.
+    """
 
     name: ClassVar[str] = "generic"
     owner: ClassVar[str | None] = None
@@ -64,7 +68,10 @@ class Backend:
 
     async def window(self, server: Server, models: list[Json]) -> int | None:
         """The live window. This never loads or wakes a model."""
-        return positive_int(await server.get(self.window_at[0]), *self.window_at[1:]) if self.window_at else None
+        if not self.window_at:
+            return None
+        route, *keys = self.window_at
+        return positive_int(await server.get(route), *keys)
 
     async def count(self, server: Server, body: Json) -> int | None:
         """The prompt's exact length, by the server's own template and tokenizer."""
@@ -89,7 +96,8 @@ class Backend:
         if timeout is not None and timeout < _SHORT_TIMEOUT_SECONDS:
             # Such a time-out is set to fall back when the first token is late, and progress would keep restarting it.
             body = {name: value for name, value in body.items() if name != "return_progress"}
-        return await upstream.send(upstream.with_body(body, {} if self.traits.keeps_alive else {"connection": "close"}))
+        headers = {} if self.traits.keeps_alive else {"connection": "close"}
+        return await upstream.send(upstream.with_body(body, headers))
 
     def take_running_count(self, chunk: Json, asked: Json) -> Usage | None:
         """Read it from a chunk, and remove it there unless the client's own request `asked` for it."""
@@ -143,16 +151,19 @@ class Backend:
         return None
 
     async def _passing_form(self, server: Server, body: Json, prompt: str) -> int:
-        forms, renders = self.continuations(body, STAND_IN, prompt), []
+        """The index of the first of `continuations` that the server renders as it should."""
+        forms = self.continuations(body, STAND_IN, prompt)
+        renders = []
         for index, continued in enumerate(forms):
             try:
-                renders.append(render := await self.prompt_end(server, continued))
+                render = await self.prompt_end(server, continued)
             except NoAnswer as failure:
                 if failure.status in (400, 500):  # the template refuses this form
                     continue
                 raise
             if await self._passes(server, continued, prompt, render):
                 return index
+            renders.append(render)
         if renders == [prompt] * len(forms):
             raise NoAnswer("it renders every request the same", 200)
         raise NoForm

@@ -14,8 +14,17 @@ from litellm_guards.servers.tgi import Tgi
 from litellm_guards.servers.vllm import Vllm
 
 KNOWN: tuple[type[Backend], ...] = (
-    *(LlamaCpp, LlamaSwap, Vllm, Sglang, LmStudio, Ollama),
-    *(TabbyApi, KoboldCpp, Lemonade, Tgi, MlxLm),
+    LlamaCpp,
+    LlamaSwap,
+    Vllm,
+    Sglang,
+    LmStudio,
+    Ollama,
+    TabbyApi,
+    KoboldCpp,
+    Lemonade,
+    Tgi,
+    MlxLm,
 )
 BY_PREFIX: dict[str, type[Backend]] = {kind.prefix: kind for kind in (OllamaChat, OllamaGenerate)}
 """For a prefix that only one server answers."""

@@ -17,6 +17,8 @@ class Lemonade(Backend):
 
     async def window(self, server: Server, models: list[Json]) -> int | None:
         # The listing's `context_length` is the trained length until the model has been loaded.
-        loaded = objects((await server.get("health")).get("all_models_loaded"))
-        own = next((entry for entry in loaded if entry.get("model_name") == server.model), None)
-        return positive_int(own, "recipe_options", "ctx_size")
+        health = await server.get("health")
+        for entry in objects(health.get("all_models_loaded")):
+            if entry.get("model_name") == server.model:
+                return positive_int(entry, "recipe_options", "ctx_size")
+        return None

@@ -7,7 +7,7 @@ from litellm_guards.prepare.estimate import has_media
 from litellm_guards.servers.continuation import likely_family, with_reply
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.refusal import Refusal, Wordings
-from litellm_guards.servers.server import NoAnswer, Server, positive_int
+from litellm_guards.servers.server import NoAnswer, Server, names_of, positive_int
 
 _NEVER_LOAD = {"autoload": "false"}
 _OWN_BUDGET = ("thinking_budget_tokens", "reasoning_budget_tokens", "reasoning_budget_message", "reasoning_control")
@@ -21,6 +21,7 @@ _OVERFLOWS = Wordings(
 class LlamaCpp(Backend):
     name = "llama_cpp"
     owner = "llamacpp"
+    overflows = _OVERFLOWS
     traits = Traits(
         is_known=True,
         can_count=True,
@@ -45,11 +46,13 @@ class LlamaCpp(Backend):
 
     async def window(self, server: Server, models: list[Json]) -> int | None:
         if any("status" in entry for entry in models):  # a router
-            models = [entry for entry in models if server.model in (entry.get("id"), *(entry.get("aliases") or ()))]
+            models = [entry for entry in models if server.model in names_of(entry)]
             if not models or models[0]["status"].get("value") not in ("loaded", "sleeping"):
                 return None
-        if len(models) == 1 and (window := positive_int(models[0], "meta", "n_ctx")):
-            return window
+        if len(models) == 1:
+            window = positive_int(models[0], "meta", "n_ctx")
+            if window:
+                return window
         properties = await server.get("/props", model=server.model, **_NEVER_LOAD)
         return positive_int(properties, "default_generation_settings", "n_ctx")
 
@@ -67,7 +70,7 @@ class LlamaCpp(Backend):
         tokens = (await server.post("/tokenize", text, **_NEVER_LOAD)).get("tokens")
         # The server takes this very request here, so the 404 was about the route and holds for every key.
         self._counts_in_one_step = False
-        return len(tokens or ()) or None
+        return len(tokens) if tokens else None
 
     async def prompt_end(self, server: Server, body: Json) -> str:
         prompt = (await server.post("/apply-template", body, **_NEVER_LOAD)).get("prompt")
@@ -84,24 +87,28 @@ class LlamaCpp(Backend):
             return super().take_running_count(chunk, asked)
         # `prompt_n` is only what was not in the cache, and ik_llama.cpp doesn't say how much was.
         cached = timings.get("cache_n")
-        return Usage(None if cached is None else cached + timings["prompt_n"], timings["predicted_n"], cached)
+        if cached is None:
+            return Usage(None, timings["predicted_n"])
+        return Usage(cached + timings["prompt_n"], timings["predicted_n"], cached)
 
     def ready_to_end_thought(self, body: Json, budget: int, wrap_up: str) -> Json:
         # No budget is sent: it would override a lower `--reasoning-budget`, which no route shows.
-        is_the_clients = any(key in body for key in _OWN_BUDGET)
-        return {} if is_the_clients else {"reasoning_control": True, "reasoning_budget_message": wrap_up}
+        if any(key in body for key in _OWN_BUDGET):
+            return {}
+        return {"reasoning_control": True, "reasoning_budget_message": wrap_up}
 
     async def end_thought(self, server: Server, completion_id: str) -> bool:
         order = {"id": completion_id, "action": "reasoning_end", "model": server.model}
-        return (await server.post("/v1/chat/completions/control", order, **_NEVER_LOAD)).get("success") is True
+        reply = await server.post("/v1/chat/completions/control", order, **_NEVER_LOAD)
+        return reply.get("success") is True
 
     def continuations(self, body: Json, thought: str, prompt: str) -> list[Json]:
         # The first has the server close the thought. For gpt-oss that also starts the answer, where no call can follow.
-        closed_by_us = thought + likely_family(prompt).closes
+        closed_by_server = with_reply(body, content="", reasoning_content=thought)
+        closed_by_us = with_reply(body, content="", reasoning_content=thought + likely_family(prompt).closes)
         return [
-            with_reply(body, content="", reasoning_content=reasoning)
-            | {"continue_final_message": part, "add_generation_prompt": False}
-            for part, reasoning in (("content", thought), ("reasoning_content", closed_by_us))
+            closed_by_server | {"continue_final_message": "content", "add_generation_prompt": False},
+            closed_by_us | {"continue_final_message": "reasoning_content", "add_generation_prompt": False},
         ]
 
     @classmethod
@@ -109,4 +116,4 @@ class LlamaCpp(Backend):
         window = positive_int(error, "n_ctx")
         if error.get("type") == "exceed_context_size_error" and window:
             return Refusal(window, positive_int(error, "n_prompt_tokens"))
-        return _OVERFLOWS.read(error)
+        return super().refusal(error)

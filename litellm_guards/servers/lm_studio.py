@@ -29,14 +29,26 @@ class LmStudio(Backend):
             if failure.status not in (200, 404):  # it answers a route that it lacks with an error under a 200
                 raise
             return await self._window_before_0_4(server)
-        # A request names one loaded copy of a model, or the model, and then any copy may serve it.
-        copies = [(model, copy) for model in objects(listed) for copy in objects(model.get("loaded_instances"))]
-        own = [copy for _, copy in copies if copy.get("id") == server.model]
-        own = own or [copy for model, copy in copies if model.get("key") == server.model]
-        return min(filter(None, (positive_int(copy, "config", "context_length") for copy in own)), default=None)
+        copies = _copies_serving(server.model, objects(listed))
+        windows = [positive_int(copy, "config", "context_length") for copy in copies]
+        return min((window for window in windows if window), default=None)
 
     @staticmethod
     async def _window_before_0_4(server: Server) -> int | None:
-        listed = objects((await server.get("/api/v0/models")).get("data"))
-        own = next((model for model in listed if model.get("id") == server.model), None)
-        return positive_int(own, "loaded_context_length")
+        reply = await server.get("/api/v0/models")
+        for model in objects(reply.get("data")):
+            if model.get("id") == server.model:
+                return positive_int(model, "loaded_context_length")
+        return None
+
+
+def _copies_serving(name: str, listed: list[Json]) -> list[Json]:
+    """A request names one loaded copy of a model. Or it names the model, and then any copy may serve it."""
+    named = []
+    of_the_model = []
+    for model in listed:
+        copies = objects(model.get("loaded_instances"))
+        named += [copy for copy in copies if copy.get("id") == name]
+        if model.get("key") == name:
+            of_the_model += copies
+    return named or of_the_model

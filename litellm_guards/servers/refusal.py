@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
 from litellm_guards.core import Json
@@ -38,9 +37,9 @@ class Wordings:
 
     def read(self, error: Json) -> Refusal | None:
         for pattern in self._patterns:
-            if found := pattern.match(str(error.get("message"))):
-                figures = {name: int(digits) or None for name, digits in found.groupdict().items() if digits}
-                return Refusal(figures.get("window"), figures.get("prompt"))
+            found = pattern.match(str(error.get("message")))
+            if found:
+                return Refusal(_figure(found, "window"), _figure(found, "prompt"))
         return None
 
 
@@ -51,9 +50,25 @@ def innermost_error(reply: object) -> Json:
         if not isinstance(reply, dict):
             break
         inner = reply.get("error") or reply
-        error = inner if isinstance(inner, dict) else {"message": inner}
-        message = _PREAMBLE.sub("", str(error.get("message")).lstrip())
-        error, reply = error | {"message": message}, None
-        with suppress(ValueError, RecursionError):
-            reply, _ = json.JSONDecoder().raw_decode(message)
+        if not isinstance(inner, dict):
+            inner = {"message": inner}
+        message = _PREAMBLE.sub("", str(inner.get("message")).lstrip())
+        error = inner | {"message": message}
+        reply = _json_at_start(message)  # a relay may quote the whole body that it got
     return error
+
+
+def _json_at_start(text: str) -> object:
+    try:
+        value, _ = json.JSONDecoder().raw_decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return value
+
+
+def _figure(found: re.Match[str], name: str) -> int | None:
+    """None where the wording has no such figure, or gives it as 0."""
+    digits = found.groupdict().get(name)
+    if not digits or int(digits) == 0:
+        return None
+    return int(digits)

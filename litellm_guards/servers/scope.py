@@ -18,7 +18,9 @@ def split_model(model: str, provider: str | None) -> tuple[str, str]:
     if provider:
         return provider, model.removeprefix(f"{provider}/")
     prefix, slash, rest = model.partition("/")
-    return (prefix, rest) if slash else ("", model)
+    if not slash:
+        return "", model
+    return prefix, rest
 
 
 def why_left_out(prefix: str, api_base: str | None, model_info: Mapping[str, Any], mode: str) -> str | None:
@@ -32,8 +34,9 @@ def why_left_out(prefix: str, api_base: str | None, model_info: Mapping[str, Any
         return "its api_base is not an http:// or https:// URL"
     if model_info.get("mode") not in (None, "chat", "completion", "responses"):
         return "it is not a chat model"
-    is_cloud = f".{urlsplit(api_base).hostname}".rstrip(".").endswith(f".{CLOUD_HOST}")
-    return HOSTED if is_cloud and not opted_in(prefix, model_info) else None
+    if _is_ollamas_cloud(api_base) and not opted_in(prefix, model_info):
+        return HOSTED
+    return None
 
 
 def opted_in(prefix: str, model_info: Mapping[str, Any]) -> bool:
@@ -44,6 +47,11 @@ def opted_in(prefix: str, model_info: Mapping[str, Any]) -> bool:
 def is_presumed_local(prefix: str, model: str) -> bool:
     """Whether to guard it until its server shows itself to be another than the prefix says."""
     return prefix in BY_PREFIX and not is_cloud_name(model)
+
+
+def _is_ollamas_cloud(api_base: str) -> bool:
+    host = (urlsplit(api_base).hostname or "").rstrip(".")
+    return host == CLOUD_HOST or host.endswith(f".{CLOUD_HOST}")
 
 
 def _is_http(api_base: str) -> bool:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import httpx
 
@@ -25,6 +25,8 @@ class NoAnswer(Exception):
 
 @dataclass(frozen=True)
 class Server:
+    """A deployment's server, for the questions that a `Backend` asks it. Chat requests go by `Upstream` instead."""
+
     api_base: httpx.URL = field(repr=False)
     model: str
     headers: Mapping[str, str] = field(repr=False)
@@ -54,9 +56,12 @@ class Server:
     def url(self, path: str) -> httpx.URL:
         """`models` is under the `api_base`. `/props`, with a slash, is beside its `/v1`."""
         base = self.api_base.path.rstrip("/").removesuffix("/chat/completions")
-        return self.api_base.copy_with(path=base.removesuffix("/v1") + path if path[0] == "/" else f"{base}/{path}")
+        if path.startswith("/"):
+            return self.api_base.copy_with(path=base.removesuffix("/v1") + path)
+        return self.api_base.copy_with(path=f"{base}/{path}")
 
     def behind(self, path: str) -> Self:
+        """The server that this one relays to under `path`."""
         return replace(self, api_base=self.url(f"{path}/v1"))
 
     async def get(self, path: str, **query: str) -> Json:
@@ -66,14 +71,12 @@ class Server:
         return await self._ask("POST", path, query, json.dumps(body).encode())
 
     async def models(self) -> list[Json]:
-        entries = (await self.get("models")).get("data")
-        if not isinstance(entries, list):
-            raise NoAnswer("its reply is no list of models", 200)
-        return objects(entries)
+        return models_in(await self.get("models"))
 
     async def software(self, path: str) -> str:
         """The `Server` header of its reply."""
-        return str((await self._request("GET", path, {}, None)).headers.get("server", ""))
+        reply = await self._request("GET", path, {}, None)
+        return str(reply.headers.get("server", ""))
 
     async def _request(self, method: str, path: str, query: Mapping[str, str], content: bytes | None) -> httpx.Response:
         headers = httpx.Headers(self.headers)
@@ -103,13 +106,42 @@ class Server:
         return answer
 
 
+def models_in(reply: Json) -> list[Json]:
+    """The entries in a reply from `/v1/models`."""
+    if "data" in reply and reply["data"] is None:  # an Ollama with no model
+        return []
+    if not isinstance(reply.get("data"), list):
+        raise NoAnswer("its reply is no list of models", 200)
+    return objects(reply["data"])
+
+
+def names_of(entry: Json) -> list[object]:
+    """Each name that a listed model answers to. llama.cpp and llama-swap each have a place for aliases."""
+    names: list[object] = [entry.get("id")]
+    for aliases in (entry.get("aliases"), _value_at(entry, "meta", "llamaswap", "aliases")):
+        if isinstance(aliases, list):
+            names += aliases
+    return names
+
+
 def objects(value: object) -> list[Json]:
     """The objects in what should be a list of them."""
-    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    return [entry for entry in value if isinstance(entry, dict)]
 
 
-def positive_int(value: Any, *keys: str) -> int | None:
+def positive_int(reply: object, *keys: str) -> int | None:
     """The positive whole number at a path in a reply, if that is what stands there."""
+    value = _value_at(reply, *keys)
+    if type(value) is int and value > 0:
+        return value
+    return None
+
+
+def _value_at(value: object, *keys: str) -> object:
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if type(value) is int and value > 0 else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value

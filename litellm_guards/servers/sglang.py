@@ -35,7 +35,8 @@ class Sglang(Vllm):
         return await server.post(self._tokenize_path, asked)
 
     async def _detokenize(self, server: Server, tokens: list[int]) -> object:
-        return (await server.post("/v1/detokenize", {"tokens": tokens, "skip_special_tokens": False})).get("text")
+        reply = await server.post("/v1/detokenize", {"tokens": tokens, "skip_special_tokens": False})
+        return reply.get("text")
 
     def continuations(self, body: Json, thought: str, prompt: str) -> list[Json]:
         # It passes over the template, and puts the message's content straight after the first prompt.

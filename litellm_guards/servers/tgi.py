@@ -21,8 +21,11 @@ class Tgi(Backend):
     @classmethod
     def lists(cls, models: list[Json]) -> bool:
         """It has one model, which it names as its own owner."""
-        return len(models) == 1 and models[0].get("owned_by", False) == models[0].get("id")
+        if len(models) != 1 or "owned_by" not in models[0]:
+            return False
+        return bool(models[0]["owned_by"] == models[0].get("id"))
 
     @classmethod
     async def is_at(cls, server: Server) -> bool:
-        return str((await server.get("/info")).get("router")).startswith("text-generation-router")
+        info = await server.get("/info")
+        return str(info.get("router")).startswith("text-generation-router")

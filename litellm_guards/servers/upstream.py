@@ -13,6 +13,8 @@ _ABOUT_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
 
 @dataclass(frozen=True)
 class Upstream:
+    """The request that LiteLLM made, and the pool that it would have used. A `Backend` sends chats through it."""
+
     pool: httpx.AsyncClient
     request: httpx.Request
 
@@ -37,16 +39,12 @@ class Upstream:
 
 
 def for_another_body(headers: httpx.Headers) -> httpx.Headers:
-    return httpx.Headers(
-        [(name, value) for name, value in headers.raw if name.lower().decode() not in _ABOUT_THE_BYTES]
-    )
+    """The headers, less those that describe the bytes of the body that they came with."""
+    kept = [(name, value) for name, value in headers.raw if name.lower().decode() not in _ABOUT_THE_BYTES]
+    return httpx.Headers(kept)
 
 
 def json_response(status: int, body: Json, headers: httpx.Headers | None = None) -> httpx.Response:
     headers = for_another_body(headers or httpx.Headers())
     headers["content-type"] = "application/json"
     return httpx.Response(status, headers=headers, content=json.dumps(body).encode())
-
-
-def is_event_stream(response: httpx.Response) -> bool:
-    return response.is_success and "application/json" not in response.headers.get("content-type", "")

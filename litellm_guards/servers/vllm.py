@@ -10,10 +10,18 @@ from litellm_guards.servers.refusal import Wordings
 from litellm_guards.servers.server import NoAnswer, Server, positive_int
 
 _TEMPLATE_INPUTS = (
-    *("tools", "documents", "reasoning_effort", "response_format", "chat_template"),
-    *("add_generation_prompt", "continue_final_message", "add_special_tokens"),
+    "tools",
+    "documents",
+    "reasoning_effort",
+    "response_format",
+    "chat_template",
+    "add_generation_prompt",
+    "continue_final_message",
+    "add_special_tokens",
 )
 _END_TOKENS = 128
+# It counts from the opening marker, which may be in the prompt, and must not end a thought before we would.
+_BUDGET_MARGIN = 4
 
 
 class Vllm(Backend):
@@ -44,24 +52,28 @@ class Vllm(Backend):
     async def window(self, server: Server, models: list[Json]) -> int | None:
         # A LoRA adapter's entry has no length, and shares its base model's.
         own_first = sorted(models, key=lambda entry: entry.get("id") != server.model)
-        return next(filter(None, (positive_int(entry, "max_model_len") for entry in own_first)), None)
+        for entry in own_first:
+            window = positive_int(entry, "max_model_len")
+            if window:
+                return window
+        return None
 
     async def count(self, server: Server, body: Json) -> int | None:
-        return None if has_media(body["messages"]) else positive_int(await self._tokenize(server, body), "count")
+        if has_media(body["messages"]):
+            return None
+        return positive_int(await self._tokenize(server, body), "count")
 
     async def prompt_end(self, server: Server, body: Json) -> str:
         tokens = (await self._tokenize(server, body)).get("tokens")
-        text = await self._detokenize(server, tokens[-_END_TOKENS:]) if isinstance(tokens, list) else None
+        if not isinstance(tokens, list):
+            raise NoAnswer("its reply has no prompt", 200)
+        text = await self._detokenize(server, tokens[-_END_TOKENS:])
         if not isinstance(text, str):
             raise NoAnswer("its reply has no prompt", 200)
         return text
 
     async def _tokenize(self, server: Server, body: Json) -> Json:
-        # The chat route renames the history's reasoning, and this one doesn't.
-        messages = [
-            {"reasoning": message["reasoning_content"]} | message if message.get("reasoning_content") else message
-            for message in body["messages"]
-        ]
+        messages = [_with_renamed_thought(message) for message in body["messages"]]
         inputs = {key: body[key] for key in _TEMPLATE_INPUTS if key in body}
         # Older releases take these two only as the template's own variables.
         variables = {key: body[key] for key in ("reasoning_effort", "documents") if body.get(key)}
@@ -72,8 +84,9 @@ class Vllm(Backend):
         return (await server.post("/detokenize", {"model": server.model, "tokens": tokens})).get("prompt")
 
     def ready_to_end_thought(self, body: Json, budget: int, wrap_up: str) -> Json:
-        # It counts from the opening marker, which may be in the prompt, and must not end a thought before we would.
-        return {} if "thinking_token_budget" in body or not budget else {"thinking_token_budget": budget + 4}
+        if "thinking_token_budget" in body or not budget:
+            return {}
+        return {"thinking_token_budget": budget + _BUDGET_MARGIN}
 
     def continuations(self, body: Json, thought: str, prompt: str) -> list[Json]:
         inline = likely_family(prompt).closed(thought, is_open=False)
@@ -90,8 +103,17 @@ class Vllm(Backend):
         if not await super()._passes(server, continued, prompt, render):
             return False
         tags_are_our_guess = family_of(prompt) is None and continued["messages"][-1]["content"]
-        return not tags_are_our_guess or await self._is_one_token(server, THINK_TAGS.closes)
+        if tags_are_our_guess:  # a model that was trained on them has a token for each
+            return await self._is_one_token(server, THINK_TAGS.closes)
+        return True
 
     async def _is_one_token(self, server: Server, text: str) -> bool:
         asked = {"model": server.model, "prompt": text, "add_special_tokens": False}
         return (await server.post(self._tokenize_path, asked)).get("count") == 1
+
+
+def _with_renamed_thought(message: Json) -> Json:
+    """The chat route takes `reasoning_content` in the history for `reasoning`, and /tokenize doesn't."""
+    if not message.get("reasoning_content"):
+        return message
+    return {"reasoning": message["reasoning_content"]} | message

@@ -39,6 +39,7 @@ class _Continuation:
 
     thinks: bool = True
     prompt: str | None = None
+    """The rendered prompt, to be sent in place of the messages."""
 
 
 _CONTINUATION = "continuation"
@@ -64,10 +65,11 @@ class Ollama(Backend):
     _stream_options = ("include_usage", "continuous_usage_stats")
     _usual_form = -1  # asking again is right on any template
     _is_ollama_chat = False
+    """Whether the deployment has one of LiteLLM's own prefixes for Ollama, and not one for OpenAI's API."""
 
     def __init__(self) -> None:
-        self._own = Modelfile()
-        self._own_digest: object = None
+        self._modelfile = Modelfile()
+        self._digest: object = None  # of the model that was running when the Modelfile was read
         self._has_sent = False
 
     @classmethod
@@ -88,20 +90,29 @@ class Ollama(Backend):
 
     async def window(self, server: Server, models: list[Json]) -> int | None:
         loaded = await running(server)
-        runner = next((entry for entry in loaded if full_name(entry.get("name")) == full_name(server.model)), None)
-        if runner is None or runner.get("digest") != self._own_digest:
-            self._own, self._own_digest = await Modelfile.of(server, server.model), runner and runner.get("digest")
-            if runner and await ignores_truncate(server):
-                self.traits = replace(self.traits, truncates=True)
-        for other in () if runner else loaded:
-            if self._own.runs_as(await Modelfile.of(server, str(other.get("name")))):
-                runner = other
-                break
+        runner = _entry_named(server.model, loaded)
+        if runner is None or runner.get("digest") != self._digest:
+            await self._read_modelfile(server, runner)
+        if runner is None:
+            runner = await self._shared_runner(server, loaded)
+
         window = positive_int(runner, "context_length")
         asked = whole_number(server.params.get("num_ctx")) if self._is_ollama_chat else None
         if window and asked:  # another client may have loaded it, and our next request loads it again
-            return min(asked, self._own.trained_window or window)
+            return min(asked, self._modelfile.trained_window or window)
         return window
+
+    async def _read_modelfile(self, server: Server, runner: Json | None) -> None:
+        self._modelfile = await Modelfile.of(server, server.model)
+        self._digest = runner.get("digest") if runner else None
+        if runner and await ignores_truncate(server):
+            self.traits = replace(self.traits, truncates=True)
+
+    async def _shared_runner(self, server: Server, loaded: list[Json]) -> Json | None:
+        for other in loaded:
+            if self._modelfile.runs_as(await Modelfile.of(server, str(other.get("name")))):
+                return other
+        return None
 
     async def prompt_end(self, server: Server, body: Json) -> str:
         """This would load the model, so it is asked only in a turn, and with that turn's own options."""
@@ -122,30 +133,38 @@ class Ollama(Backend):
             native = self._native(body, self._limit(upstream, body))
         except request.MALFORMED:  # its own words for what is wrong are better than ours
             return await self._send_to_v1(upstream, body, quirks)
-        adds_logprobs = not quirks.refuses_logprobs and self._needs_logprobs(native, body)
-        response = await self._send_native(upstream, native | {"logprobs": True} if adds_logprobs else native, body)
-        if adds_logprobs and _is_refused(response, (400, 500, 501)):
-            # From 0.30, a model that runs on its GGUF's own template takes no logprobs beside tools.
+        if self._needs_logprobs(native, body) and not quirks.refuses_logprobs:
+            response = await self._send_with_logprobs(upstream, native, body, quirks)
+        else:
             response = await self._send_native(upstream, native, body)
-            if response.is_success:
-                quirks.refuses_logprobs = True
         if not self._is_ollama_chat and _is_refused(response, _NOT_THIS_WAY):
             return await self._send_to_v1(upstream, body, quirks)
         return response
 
     def _needs_logprobs(self, native: Json, body: Json) -> bool:
-        """It sends nothing else while the model writes a call, so only they tell a long call from a stall.
+        """Ollama sends nothing else while the model writes a call, so only logprobs tell a long call from a stall."""
+        if not native.get("tools") or native.get("logprobs"):
+            return False
+        if self._modelfile.runs_on_mlx:  # there they would turn speculative decoding off
+            return False
+        stream_options = body.get("stream_options") or {}
+        return bool(stream_options.get("continuous_usage_stats"))
 
-        On MLX they would turn speculative decoding off.
-        """
-        is_watched = (body.get("stream_options") or {}).get("continuous_usage_stats")
-        may_add = not self._own.runs_on_mlx and not native.get("logprobs")
-        return bool(is_watched and may_add and native.get("tools"))
+    async def _send_with_logprobs(self, upstream: Upstream, native: Json, body: Json, quirks: Quirks) -> httpx.Response:
+        response = await self._send_native(upstream, native | {"logprobs": True}, body)
+        if not _is_refused(response, (400, 500, 501)):
+            return response
+        # From 0.30, a model that runs on its GGUF's own template takes no logprobs beside tools.
+        response = await self._send_native(upstream, native, body)
+        if response.is_success:
+            quirks.refuses_logprobs = True
+        return response
 
     async def _send_native(self, upstream: Upstream, native: Json, body: Json) -> httpx.Response:
         outgoing = upstream.with_body(native, {})
         root = outgoing.url.path.removesuffix("/chat/completions").removesuffix("/v1")
-        outgoing.url = outgoing.url.copy_with(path=root + ("/api/generate" if "raw" in native else "/api/chat"))
+        route = "/api/generate" if "raw" in native else "/api/chat"
+        outgoing.url = outgoing.url.copy_with(path=root + route)
         self._has_sent = True
         return await translated(await upstream.send(outgoing), body, splits_thought=self._is_ollama_chat)
 
@@ -159,21 +178,29 @@ class Ollama(Backend):
 
     def _limit(self, upstream: Upstream, body: Json) -> int | None:
         """Any limit lifts the Modelfile's cap, which only the client's own may do."""
-        limit, cap = client_limit(body), self._own.num_predict
-        return min(limit, cap) if limit and cap and not client_limit(json.loads(upstream.request.content)) else limit
+        limit = client_limit(body)
+        cap = self._modelfile.num_predict
+        if not (limit and cap):
+            return limit
+        if client_limit(json.loads(upstream.request.content)):
+            return limit
+        return min(limit, cap)
 
     def _translate(self, body: Json) -> Json:
-        return request.as_litellm_would(body) if self._is_ollama_chat else request.as_v1_would(body)
+        if self._is_ollama_chat:
+            return request.as_litellm_would(body)
+        return request.as_v1_would(body)
 
     def _native(self, body: Json, limit: int | None) -> Json:
         native: Json = self._translate(body) | {"model": body.get("model"), "stream": bool(body.get("stream"))}
         if limit is not None:
             native["options"] = native.get("options", {}) | {"num_predict": limit}
-        if isinstance(continued := body.get(_CONTINUATION), _Continuation):
-            native |= {} if continued.thinks else {"think": False}
+        continued = body.get(_CONTINUATION)
+        if isinstance(continued, _Continuation):
+            if not continued.thinks:
+                native["think"] = False
             if continued.prompt is not None:
-                images = [image for message in native.pop("messages") for image in message.get("images", ())]
-                native |= {"raw": True, "prompt": continued.prompt, "images": images, "think": False}
+                native = _as_bare_prompt(native, continued.prompt)
         return native | _KEEP_THE_CONVERSATION
 
     def without_thinking(self, body: Json) -> Json:
@@ -250,9 +277,25 @@ class OllamaGenerate(OllamaChat):
 
     def _translate(self, body: Json) -> Json:
         native = super()._translate(body)
-        if self._own.lacks_tools:
+        if self._modelfile.lacks_tools:
             return request.with_tools_as_text(native)
         return native
+
+
+def _entry_named(model: str, loaded: list[Json]) -> Json | None:
+    for entry in loaded:
+        if full_name(entry.get("name")) == full_name(model):
+            return entry
+    return None
+
+
+def _as_bare_prompt(native: Json, prompt: str) -> Json:
+    """The request for `/api/generate`, with a rendered prompt in place of its messages."""
+    images = []
+    for message in native["messages"]:
+        images += message.get("images", [])
+    rest = {name: value for name, value in native.items() if name != "messages"}
+    return rest | {"raw": True, "prompt": prompt, "images": images, "think": False}
 
 
 def _is_refused(response: httpx.Response, statuses: tuple[int, ...]) -> bool:

@@ -13,6 +13,8 @@ _FIRST_WITH_TRUNCATE = (0, 12, 6)
 
 @dataclass(frozen=True)
 class Modelfile:
+    """What `/api/show` tells of one model."""
+
     weights: str | None = None
     num_ctx: int | None = None
     num_predict: int | None = None
@@ -37,10 +39,10 @@ class Modelfile:
         details = shown.get("details")
         capabilities = shown.get("capabilities")
         return cls(
-            weights[1] if weights else None,
-            parameters.get("num_ctx"),
-            parameters.get("num_predict"),
-            trained,
+            weights=weights[1] if weights else None,
+            num_ctx=parameters.get("num_ctx"),
+            num_predict=parameters.get("num_predict"),
+            trained_window=trained,
             is_remote=bool(shown.get("remote_host")),
             runs_on_mlx=isinstance(details, dict) and details.get("format") == "safetensors",
             lacks_tools=isinstance(capabilities, list) and "tools" not in capabilities,
@@ -64,7 +66,9 @@ async def ignores_truncate(server: Server) -> bool:
         version = str((await server.get("/api/version")).get("version"))
     except NoAnswer:
         return False
-    return (0, 0, 0) < tuple(map(int, re.findall(r"\d{1,6}", version)[:3])) < _FIRST_WITH_TRUNCATE
+    numbers = re.findall(r"\d{1,6}", version)[:3]
+    release = tuple(int(number) for number in numbers)
+    return (0, 0, 0) < release < _FIRST_WITH_TRUNCATE
 
 
 def is_cloud_name(name: str) -> bool:
@@ -74,7 +78,9 @@ def is_cloud_name(name: str) -> bool:
 def namespace(name: object) -> str | None:
     """That of a name as Ollama lists it, which always has a tag."""
     *path, last = str(name).split("/")
-    return None if ":" not in last else path[-1] if path else "library"
+    if ":" not in last:
+        return None
+    return path[-1] if path else "library"
 
 
 def full_name(name: object) -> str:

@@ -18,7 +18,8 @@ class Observed(httpx.AsyncBaseTransport):
         self._pool = pool
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        asked, copy = as_openai(json.loads(await request.aread())), _Copy()
+        asked = as_openai(json.loads(await request.aread()))
+        copy = _Copy()
 
         async def send_original(_: httpx.Request) -> httpx.Response:
             copy.source = await self._pool.send(request, stream=True)
@@ -26,7 +27,8 @@ class Observed(httpx.AsyncBaseTransport):
 
         guard = self._guard_over(httpx.AsyncClient(transport=httpx.MockTransport(send_original), trust_env=False))
         shown = httpx.Request("POST", request.url, json=asked, extensions=request.extensions)
-        return copy.response(_Replay(await guard.handle_async_request(shown), copy))
+        translation = await guard.handle_async_request(shown)
+        return copy.response(_Replay(translation, copy))
 
 
 class _Copy(httpx.AsyncByteStream):
@@ -42,7 +44,8 @@ class _Copy(httpx.AsyncByteStream):
         return httpx.Response(self.source.status_code, headers=headers, stream=stream or self)
 
     def take(self) -> bytes:
-        kept, self._kept = self._kept, b""
+        kept = self._kept
+        self._kept = b""
         return kept
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

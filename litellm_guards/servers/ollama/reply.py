@@ -16,6 +16,8 @@ _REPEATS = 24
 
 
 class _Translator:
+    """Translates the lines of one reply, in order. `asked` is the request in OpenAI's shapes."""
+
     def __init__(self, asked: Json, splits_thought: bool) -> None:
         self._envelope = {
             "id": f"chatcmpl-{uuid.uuid4().hex[:12]}",
@@ -31,7 +33,7 @@ class _Translator:
         self._calls = 0
         self._tokens = 0
         self._last_token = ""
-        self._repeats = 0
+        self._repeats = 0  # of the last token, in a row
         self._has_ended = False
 
     def chunks(self, line: Json) -> Iterator[Json]:
@@ -47,8 +49,9 @@ class _Translator:
                 yield self._envelope | {"choices": [], "usage": _usage(line)}
             return
         self._count(line)
-        has_count = self._stream_options.get("continuous_usage_stats")
-        yield chunk | {"usage": {"completion_tokens": self._tokens}} if has_count else chunk
+        if self._stream_options.get("continuous_usage_stats"):
+            chunk["usage"] = {"completion_tokens": self._tokens}
+        yield chunk
 
     def last_chunks(self) -> Iterator[Json]:
         """For a stream that closed in good order."""
@@ -62,25 +65,34 @@ class _Translator:
 
     def _choice(self, line: Json, field: str) -> Json:
         message = _message(line)
-        reason = line.get("done_reason") or "stop" if line.get("done") else None
+        reason = None
+        if line.get("done"):
+            reason = line.get("done_reason") or "stop"
         if reason == "length" and field == "delta" and self._asked.get("tools"):
             message = {"thinking": message.get("thinking")}  # the rest is its parser's buffer: half a call
-        thought, text = self._split(message.get("content") or "")
+
+        inline_thought, text = self._split(message.get("content") or "")
+        thought = (message.get("thinking") or "") + inline_thought
         fields: Json = {"role": "assistant", "content": text}
-        if thought := (message.get("thinking") or "") + thought:
+        if thought:
             fields["reasoning"] = thought
-        if calls := message.get("tool_calls"):
-            fields["tool_calls"] = [self._call(call) for call in calls]
-        reason = "tool_calls" if reason == "stop" and self._calls else reason
+        if message.get("tool_calls"):
+            fields["tool_calls"] = [self._call(call) for call in message["tool_calls"]]
+
+        if reason == "stop" and self._calls:
+            reason = "tool_calls"
         choice = {"index": 0, field: fields, "finish_reason": reason}
         if self._asked.get("logprobs") and line.get("logprobs"):
             choice["logprobs"] = {"content": line["logprobs"]}
         return choice
 
     def _split(self, text: str) -> tuple[str, str]:
+        """The part that is an inline thought, and the part that is the answer. Only the first text can open one."""
         if self._may_open_thought and text.strip():
-            self._may_open_thought, self._in_thought = False, text.lstrip().startswith(THINK_TAGS.opens)
-            text = text.partition(THINK_TAGS.opens)[2] if self._in_thought else text
+            self._may_open_thought = False
+            if text.lstrip().startswith(THINK_TAGS.opens):
+                self._in_thought = True
+                text = text.partition(THINK_TAGS.opens)[2]
         if not self._in_thought:
             return "", text
         thought, closed, answer = text.partition(THINK_TAGS.closes)
@@ -99,10 +111,17 @@ class _Translator:
 
     def _count(self, line: Json) -> None:
         tokens = [entry.get("token", "") for entry in line.get("logprobs") or ()]
-        self._tokens += len(tokens) or 1  # it sends a line for each token that it doesn't hold back
-        message = _message(line)
-        token = ("".join(tokens) or message.get("content") or message.get("thinking") or "").strip()
-        self._last_token, self._repeats = token, self._repeats + 1 if token == self._last_token else 1
+        self._tokens += max(len(tokens), 1)  # it sends a line for each token that it doesn't hold back
+
+        token = "".join(tokens)
+        if not token:
+            message = _message(line)
+            token = message.get("content") or message.get("thinking") or ""
+        token = token.strip()
+        if token != self._last_token:
+            self._last_token = token
+            self._repeats = 0
+        self._repeats += 1
 
 
 class _Events(httpx.AsyncByteStream):
@@ -119,8 +138,11 @@ class _Events(httpx.AsyncByteStream):
         yield self._events(rest) + b"".join(map(_event, self._translator.last_chunks()))
 
     def _events(self, line: bytes) -> bytes:
+        if not line.strip():
+            return b""
         try:
-            return b"".join(map(_event, self._translator.chunks(json.loads(line)))) if line.strip() else b""
+            chunks = self._translator.chunks(json.loads(line))
+            return b"".join(_event(chunk) for chunk in chunks)
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             return _event(_error_body("the server sent a line that is not one of Ollama's", 502))
 
@@ -158,15 +180,20 @@ def _message(line: Json) -> Json:
 
 
 def _error_body(error: object, status: int) -> Json:
+    if isinstance(error, dict):
+        return {"error": error}
     kind = {400: "invalid_request_error", 404: "not_found_error"}.get(status, "api_error")
-    return {"error": error if isinstance(error, dict) else {"message": error, "type": kind, "code": status}}
+    return {"error": {"message": error, "type": kind, "code": status}}
 
 
 def _usage(line: Json) -> Json:
-    prompt, output = line.get("prompt_eval_count", 0), line.get("eval_count", 0)
+    prompt = line.get("prompt_eval_count", 0)
+    output = line.get("eval_count", 0)
     usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
     cached = line.get("prompt_eval_cached_count")  # only newer releases tell it
-    return usage if cached is None else usage | {"prompt_tokens_details": {"cached_tokens": cached}}
+    if cached is not None:
+        usage["prompt_tokens_details"] = {"cached_tokens": cached}
+    return usage
 
 
 def _event(chunk: Json) -> bytes:

@@ -5,7 +5,6 @@ Under `openai/` that is Ollama's own work, and under `ollama_chat/` LiteLLM's. T
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from litellm_guards.core import Json
@@ -22,26 +21,32 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 def as_v1_would(body: Json) -> Json:
     options: Json = _V1_DEFAULTS | {key: body[key] for key in _OPTIONS if body.get(key) is not None}
-    if stop := body.get("stop"):
+    stop = body.get("stop")
+    if stop:
         options["stop"] = [stop] if isinstance(stop, str) else stop
-    effort = (body.get("reasoning") or {"effort": body.get("reasoning_effort")}).get("effort")
-    names = {call.get("id"): call["function"]["name"] for sent in body["messages"] for call in _calls_in(sent)}
+
+    names = _tool_names_by_id(body["messages"])
+    messages = []
+    for message in body["messages"]:
+        messages += _split(message, names)
+
     return _without_nulls(
-        messages=[part for message in body["messages"] for part in _split(message, names)],
+        messages=messages,
         tools=body.get("tools"),
         options=options,
         format=_format(body.get("response_format") or {}),
-        think=_THINK.get(effort, effort) if effort else None,
+        think=_think(body),
         logprobs=body.get("logprobs"),
         top_logprobs=body.get("top_logprobs"),
     )
 
 
 def as_litellm_would(body: Json) -> Json:
-    messages = [_joined(message) for message in body["messages"]]
-    # The client's format is among LiteLLM's fields, which win. One that holds a retry is not.
-    ours = {"tools": body.get("tools"), "format": _format(body.get("response_format") or {})}
-    return _without_nulls(**{**ours, **(body.get(OLLAMA_FIELDS) or {}), "messages": messages})
+    native = {"tools": body.get("tools"), "format": _format(body.get("response_format") or {})}
+    # The fields that LiteLLM has worked out win. The client's format is among them, and one that we add is not.
+    native |= body.get(OLLAMA_FIELDS) or {}
+    native["messages"] = [_joined(message) for message in body["messages"]]
+    return _without_nulls(**native)
 
 
 def with_tools_as_text(native: Json) -> Json:
@@ -49,15 +54,20 @@ def with_tools_as_text(native: Json) -> Json:
     if not native.get("tools"):
         return native
     described = "\n".join(json.dumps(tool.get("function", tool), ensure_ascii=False) for tool in native["tools"])
-    messages = [{"role": "system", "content": f"{_HOW_TO_CALL}\n{described}"}, *map(_as_text, native["messages"])]
-    return {name: value for name, value in native.items() if name != "tools"} | {"messages": messages, "format": "json"}
+    system = {"role": "system", "content": f"{_HOW_TO_CALL}\n{described}"}
+    messages = [_as_text(message) for message in native["messages"]]
+    rest = {name: value for name, value in native.items() if name != "tools"}
+    return rest | {"messages": [system, *messages], "format": "json"}
 
 
 def _as_text(message: Json) -> Json:
-    calls = (json.dumps(call["function"], ensure_ascii=False) for call in _calls_in(message))
+    lines = []
+    if message.get("content"):
+        lines.append(message["content"])
+    lines += [json.dumps(call["function"], ensure_ascii=False) for call in _calls_in(message)]
     return _without_nulls(
         role="user" if message["role"] == "tool" else message["role"],
-        content="\n".join(filter(None, (message.get("content"), *calls))),
+        content="\n".join(lines),
         images=message.get("images"),
         thinking=message.get("thinking"),
     )
@@ -65,39 +75,66 @@ def _as_text(message: Json) -> Json:
 
 def as_openai(native: Json) -> Json:
     """The way back, as far as it is needed to follow a turn."""
-    messages = [
-        _without_nulls(
-            role=message["role"],
-            content=message.get("content"),
-            reasoning_content=message.get("thinking"),
-            tool_calls=[_call_as_text(call) for call in _calls_in(message)] or None,
-        )
-        for message in native.get("messages", [{"role": "user", "content": native.get("prompt")}])
-    ]
-    return _without_nulls(
+    messages = native.get("messages", [{"role": "user", "content": native.get("prompt")}])
+    body = _without_nulls(
         model=native["model"],
-        messages=messages,
+        messages=[_as_openai_message(message) for message in messages],
         tools=native.get("tools"),
         max_tokens=native["options"].get("num_predict"),
         stream=native["stream"],
         stream_options={"include_usage": True},
-        **{OLLAMA_FIELDS: {name: value for name, value in native.items() if name not in ("messages", "prompt")}},
+    )
+    body[OLLAMA_FIELDS] = {name: value for name, value in native.items() if name not in ("messages", "prompt")}
+    return body
+
+
+def _as_openai_message(message: Json) -> Json:
+    return _without_nulls(
+        role=message["role"],
+        content=message.get("content"),
+        reasoning_content=message.get("thinking"),
+        tool_calls=[_as_openai_call(call) for call in _calls_in(message)] or None,
     )
 
 
-def _split(message: Json, names: dict[Any, str]) -> Iterator[Json]:
-    """Each part of its content becomes a message. The rest goes with the last."""
-    content, role, call_id = message.get("content"), message["role"], message.get("tool_call_id")
-    parts = [_part(part) for part in content] if isinstance(content, list) else [{"content": content or ""}]
-    *earlier, last = parts or [{"content": ""}]
-    yield from ({"role": role, **part} for part in earlier)
-    yield last | _without_nulls(
-        role=role,
+def _think(body: Json) -> str | bool | None:
+    effort = body["reasoning"].get("effort") if body.get("reasoning") else body.get("reasoning_effort")
+    if not effort:
+        return None
+    return _THINK.get(effort, effort)
+
+
+def _tool_names_by_id(messages: list[Json]) -> dict[Any, str]:
+    names = {}
+    for message in messages:
+        for call in _calls_in(message):
+            names[call.get("id")] = call["function"]["name"]
+    return names
+
+
+def _split(message: Json, names: dict[Any, str]) -> list[Json]:
+    """Each part of its content becomes a message. Its thought and its calls go with the last."""
+    messages = [{"role": message["role"], **part} for part in _parts(message.get("content"))]
+
+    call_id = message.get("tool_call_id")
+    tool_name = None
+    if message["role"] == "tool":
+        tool_name = message.get("name") or names.get(call_id)
+    messages[-1] |= _without_nulls(
         thinking=message.get("reasoning"),
         tool_calls=[{"id": call.get("id"), **_call(call)} for call in _calls_in(message)] or None,
         tool_call_id=call_id,
-        tool_name=message.get("name") or names.get(call_id) if role == "tool" else None,
+        tool_name=tool_name,
     )
+    return messages
+
+
+def _parts(content: object) -> list[Json]:
+    if not content:
+        return [{"content": ""}]
+    if isinstance(content, list):
+        return [_part(part) for part in content]
+    return [{"content": content}]
 
 
 def _part(part: Json) -> Json:
@@ -105,12 +142,15 @@ def _part(part: Json) -> Json:
         return {"content": part["text"]}
     if part["type"] == "input_audio":
         return {"images": [part["input_audio"]["data"]]}
-    if start := _INLINE_IMAGE.match(url := _url(part)):
-        return {"images": [url[start.end() :]]}
-    raise ValueError("not an inline image")
+    url = _url(part)
+    start = _INLINE_IMAGE.match(url)
+    if start is None:
+        raise ValueError("not an inline image")
+    return {"images": [url[start.end() :]]}
 
 
 def _joined(message: Json) -> Json:
+    """All parts of its content stay in one message."""
     content = message.get("content")
     parts = content if isinstance(content, list) else [{"text": content}]
     return _without_nulls(
@@ -133,7 +173,7 @@ def _call(call: Json) -> Json:
     return {"function": {"name": call["function"]["name"], "arguments": parsed}}
 
 
-def _call_as_text(call: Json) -> Json:
+def _as_openai_call(call: Json) -> Json:
     return {"type": "function", "function": call["function"] | {"arguments": json.dumps(call["function"]["arguments"])}}
 
 
@@ -143,8 +183,12 @@ def _url(part: Json) -> str:
 
 
 def _format(response_format: Json) -> object:
-    schema = (response_format.get("json_schema") or {}).get("schema")
-    return {"json_object": "json", "json_schema": schema}.get(response_format.get("type", ""))
+    kind = response_format.get("type")
+    if kind == "json_object":
+        return "json"
+    if kind == "json_schema":
+        return (response_format.get("json_schema") or {}).get("schema")
+    return None
 
 
 def _without_nulls(**fields: Any) -> Json:
