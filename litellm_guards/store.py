@@ -82,8 +82,8 @@ class SharedTable(Table):
         if self._has_failed:
             return super().items()
         with self._database.begin(self._values) as reading:
-            numbered = sorted(reading.cursor(), key=lambda item: item[1][:_NUMBER_BYTES])
-        return [(key, value[_NUMBER_BYTES:]) for key, value in numbered]
+            numbered = sorted((value, key) for key, value in reading.cursor())  # a value begins with its number
+        return [(key, value[_NUMBER_BYTES:]) for value, key in numbered]
 
     def _put(self, writing: lmdb.Transaction, key: bytes, value: bytes) -> None:
         order = writing.cursor(self._keys)

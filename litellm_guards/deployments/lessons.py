@@ -11,7 +11,7 @@ from litellm_guards.servers.quirks import Quirks
 
 MOST_MENDS = 64
 _MEDIA_SECONDS = 60
-"""That mend hides images from the model, and a server that is relaunched with sight lists itself just as before."""
+"""How long the mend `media` is remembered. It hides images, and no probe shows that a server has gained vision."""
 
 
 class KnownMends:

@@ -14,9 +14,17 @@ from litellm_guards.telemetry.log import logger
 
 GRACE_SECONDS = 0.25
 """Far longer than a healthy probe takes. All but the request that started a probe give up on it after this."""
+_FIRST_REST_SECONDS = 5
+_LONGEST_REST_SECONDS = 60
 
 
 class Watcher:
+    """Probes one deployment's server for its kind and its window. Each `Deployment` has one, and so has `doctor`.
+
+    Requests call `read_if_due`, and all share the probe that is under way. If it fails, the last window stands. A
+    server that hangs, or has no window to tell, is left to rest for 5 s, and twice as long each time, up to a minute.
+    """
+
     def __init__(
         self,
         server: Server,
@@ -33,6 +41,7 @@ class Watcher:
         self.failure: str | None = None
         """Why the last probe failed."""
         self.is_down = False
+        """Whether that failure may pass by itself, as when the server is restarting."""
         self.is_loaded = False
         """Whether the last probe read a window. A model that has since been unloaded may come back with another."""
         self.served: list[object] = []
@@ -42,8 +51,11 @@ class Watcher:
         self._settings = settings
         self._on_probe = on_probe
         self._declared = servers.BY_PREFIX.get(server.prefix) or servers.BY_NAME.get(settings.backend)
+        """The kind of server that the config names, by its prefix or by the setting `backend`."""
         self.backend: Backend = (self._declared or Backend)()
-        self._rest_seconds = self._rest_until = 0.0
+        self._rest_seconds = 0.0
+        """The length of the latest rest. 0 once the server has answered again."""
+        self._rest_until = 0.0
         self._probe: asyncio.Task[bool] | None = None
         self._probe_started = 0.0
         self._has_probed = False
@@ -52,7 +64,8 @@ class Watcher:
     @property
     def may_be_guarded(self) -> bool:
         """Whether it is guarded, or its server has yet to answer the question that decides that."""
-        return self.guarded or not (self._has_answered or self.why_left_out)
+        is_decided = self._has_answered or self.why_left_out is not None
+        return self.guarded or not is_decided
 
     @property
     def resting(self) -> bool:
@@ -67,16 +80,18 @@ class Watcher:
     async def read_if_due(self) -> bool:
         """Return whether the window needs no second look: its reading is fresh, or there is none to be had for now."""
         now = time.monotonic()
-        if self._probe is None:
+        starts_probe = self._probe is None
+        if starts_probe:
             is_due = self.window.is_due(now, self._settings.window_max_age_seconds)
             if not is_due or self.resting or self.why_left_out:
                 return True
-        is_first_to_wait = self._probe is None and not self._rest_seconds
+
         probe = self.start_reading()
-        # Until a first probe has ended there is no last window to fall back on.
-        patience = None if is_first_to_wait or not self._has_probed else self._probe_started + GRACE_SECONDS - now
-        if patience is None or patience > 0:
-            await asyncio.wait([probe], timeout=patience)
+        grace_left = self._probe_started + GRACE_SECONDS - now
+        if not self._has_probed or (starts_probe and not self._rest_seconds):  # there is no last window to fall back on
+            await asyncio.wait([probe])
+        elif grace_left > 0:
+            await asyncio.wait([probe], timeout=grace_left)
         return probe.done() and probe.result()
 
     async def read_now(self) -> None:
@@ -102,7 +117,7 @@ class Watcher:
                 if models and not self.guarded:
                     await self._identify(models)
                     if self.why_left_out:
-                        self.failure, self.is_down = None, False
+                        self._clear_failure()
                         self._on_probe(None)  # no probe will follow to tell of it
         except TimeoutError:
             return False
@@ -113,13 +128,25 @@ class Watcher:
         return True
 
     def _rest(self) -> None:
-        """Stop asking for 5 to 60 seconds, longer each time, so that a hung server does not delay each request."""
-        if not self.resting:
-            self._rest_seconds = min(2 * self._rest_seconds or 5, 60)
-            self._rest_until = time.monotonic() + self._rest_seconds
+        """Stop asking for a while, twice as long each time, so that a hung server does not delay each request."""
+        if self.resting:
+            return
+        doubled = 2 * self._rest_seconds
+        self._rest_seconds = min(max(doubled, _FIRST_REST_SECONDS), _LONGEST_REST_SECONDS)
+        self._rest_until = time.monotonic() + self._rest_seconds
+
+    def _end_rest(self) -> None:
+        self._rest_seconds = 0.0
+        self._rest_until = 0.0
+
+    def _clear_failure(self) -> None:
+        self.failure = None
+        self.is_down = False
 
     async def _run_probe(self) -> bool:
-        live, self.failure, self.is_down = None, None, False
+        """Return whether it read a window."""
+        self._clear_failure()
+        live = None
         try:
             async with asyncio.timeout(self._settings.probe_timeout_seconds):
                 live = await self._read()
@@ -127,21 +154,32 @@ class Watcher:
             self.failure = f"it did not answer in {self._settings.probe_timeout_seconds:g} s"
             self._rest()
         except NoAnswer as failure:
-            self.failure, self.is_down = str(failure), failure.may_pass
-            self._has_answered |= not failure.may_pass
-            if failure.may_pass or type(self.backend) is not Backend:
-                self._rest_seconds = self._rest_until = 0.0
-            else:
-                self._rest()
+            self._note_failure(failure)
         except Exception:
             self.failure = "the guard could not read its reply"
             self._rest()
             logger.exception("guards: a window probe failed")
         finally:
-            self._probe, self._has_probed = None, True
+            self._probe = None
+            self._has_probed = True
+
         self.is_loaded = live is not None
-        self._on_probe(self.window.confirm(live, self._probe_started) if live else None)
-        return live is not None
+        heal = self.window.confirm(live, self._probe_started) if live else None
+        self._on_probe(heal)
+        return self.is_loaded
+
+    def _note_failure(self, failure: NoAnswer) -> None:
+        self.failure = str(failure)
+        self.is_down = failure.may_pass
+        if not failure.may_pass:
+            self._has_answered = True
+
+        # Such a failure is quick, so asking again costs little. But an unknown server that refuses will go on refusing.
+        is_known = type(self.backend) is not Backend
+        if failure.may_pass or is_known:
+            self._end_rest()
+        else:
+            self._rest()
 
     async def _read(self) -> int | None:
         models = await self._list_models()
@@ -152,30 +190,46 @@ class Watcher:
             self._rest()  # it has no window to tell, so there is no hurry to ask again
             return None
         live = await self.backend.window(self._server, models)
-        self._rest_seconds = self._rest_until = 0.0
+        self._end_rest()
         return live
 
     async def _identify(self, models: list[Json]) -> None:
-        kind = self._declared if self._stays_guarded and self._declared else await self._recognise(models)
+        """Decide from the server's list of models whether to guard it, and as which kind."""
+        recognised = None
+        if not (self._stays_guarded and self._declared):
+            recognised = await self._recognise(models)
         if not self._stays_guarded:
-            is_hosted = kind and await kind.is_hosted(self._server, models)
-            self.why_left_out = scope.HOSTED if is_hosted else None if kind else scope.UNKNOWN
-            self.guarded = self._stays_guarded = self.why_left_out is None
-        kind = self._declared or kind or Backend
+            self.why_left_out = await self._why_leave_out(recognised, models)
+            self.guarded = self.why_left_out is None
+            self._stays_guarded = self.guarded
+
+        kind = self._declared or recognised or Backend
         if self.guarded and type(self.backend) is not kind:
             self.backend = kind()
 
+    async def _why_leave_out(self, kind: type[Backend] | None, models: list[Json]) -> str | None:
+        if kind is None:
+            return scope.UNKNOWN
+        if await kind.is_hosted(self._server, models):
+            return scope.HOSTED
+        return None
+
     async def _recognise(self, models: list[Json]) -> type[Backend] | None:
         """None where there is a doubt."""
-        if claimed := servers.BY_PREFIX.get(self._server.prefix):  # other servers imitate its API
+        claimed = servers.BY_PREFIX.get(self._server.prefix)
+        if claimed:  # other servers imitate its API, so the prefix alone shows nothing
             return claimed if claimed.lists(models) else None
+
         kind = servers.recognise(models)
+        if kind is None or type(self.backend) is kind:
+            return kind
         try:
-            return kind if kind and (type(self.backend) is kind or await kind.is_at(self._server)) else None
+            is_confirmed = await kind.is_at(self._server)
         except NoAnswer as failure:
             if failure.may_pass:
                 raise
             return None
+        return kind if is_confirmed else None
 
     async def _list_models(self) -> list[Json]:
         try:

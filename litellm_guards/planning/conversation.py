@@ -157,7 +157,11 @@ class Conversation:
             kept_tools.keep(self._owner, tools_digest(tools), tools)
 
     def miss(self, deployment_id: str, tools: list[Json], usage: Usage) -> Miss | None:
-        """The cache miss that the server's own count shows, if any. `tools` are those that the server was sent."""
+        """The cache miss that the server's own count shows, if any. `tools` are those that the server was sent.
+
+        These are no miss: a first turn, a side request with its own system prompt, a compaction, and the steps that a
+        template writes anew after a user's message.
+        """
         tokens = usage.prompt or 0
         if usage.cached is None or tokens - usage.cached < _LEAST_REREAD_TOKENS:
             return None

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from litellm_guards.core import Json
+from litellm_guards.prepare.history import parts_of
 
 # Roughly where byte-pair tokenizers split: a word, two digits, a run of marks or blanks, any other character.
 _TOKEN = re.compile(r" ?[A-Za-z]{1,10}| ?[\u0100-\u052f]{1,3}|[0-9]{1,2}| ?[!-/:-@\[-`{-~]{1,3}\n*|\s{1,16}|.")
@@ -30,7 +30,8 @@ _SHORT_SAMPLE_EVERY = 512
 
 def text_tokens(text: str) -> int:
     if len(text) <= _SAMPLES * _SAMPLE_CHARACTERS:
-        return _TOKEN.subn("", text)[1]
+        _, matches = _TOKEN.subn("", text)  # the quickest way to count them
+        return matches
     starts = (len(text) * number // _SAMPLES for number in range(_SAMPLES))
     sample = "".join(text[start : start + _SAMPLE_CHARACTERS] for start in starts)
     return text_tokens(sample) * len(text) // len(sample)
@@ -48,7 +49,7 @@ def sampled_tokens(text: str) -> int:
 def message_tokens(message: Json) -> int:
     """As rough and as quick as `sampled_tokens`."""
     tokens = _MESSAGE_TOKENS
-    for part in _parts(message):
+    for part in _prompt_parts(message):
         if _is_media(part):
             tokens += _MEDIA_TOKENS
         elif part:
@@ -62,28 +63,30 @@ def delta_tokens(text: str) -> int:
 
 
 def has_media(messages: list[Json]) -> bool:
-    return any(_is_media(part) for message in messages for part in _parts(message))
+    return any(_is_media(part) for message in messages for part in parts_of(message))
 
 
 def prompt_tokens(body: Json) -> int:
     """Estimate a prompt. An image counts as a flat figure: its base64 is not text."""
-    parts = [body.get("tools") or "", *(part for message in body["messages"] for part in _parts(message))]
-    text = "".join(_spelt(part) for part in parts if not _is_media(part))
-    return text_tokens(text) + _MEDIA_TOKENS * sum(map(_is_media, parts)) + _MESSAGE_TOKENS * len(body["messages"])
+    parts = [body.get("tools") or ""]
+    for message in body["messages"]:
+        parts += _prompt_parts(message)
+    texts = [_spelt(part) for part in parts if not _is_media(part)]
+    media = len(parts) - len(texts)
+    return text_tokens("".join(texts)) + _MEDIA_TOKENS * media + _MESSAGE_TOKENS * len(body["messages"])
 
 
 def prompt_bound(body: Json, size: int) -> int:
     """The most tokens that a text-only request of `size` bytes can come to: no token is shorter than a byte."""
-    tools = len(json.dumps(body["tools"])) if body.get("tools") else 0
-    return size + _TOOLS_EXPANSION * tools + _WRAPPER_ALLOWANCE * len(body["messages"]) + _TEMPLATE_ALLOWANCE
+    bound = size + _TEMPLATE_ALLOWANCE + _WRAPPER_ALLOWANCE * len(body["messages"])
+    if body.get("tools"):
+        bound += _TOOLS_EXPANSION * len(json.dumps(body["tools"]))
+    return bound
 
 
-def _parts(message: Json) -> Iterator[Any]:
-    content = message.get("content")
-    for part in content if isinstance(content, list) else [content]:
-        yield part.get("text", part) if isinstance(part, dict) else part or ""
-    yield message.get("reasoning_content") or ""
-    yield message.get("tool_calls") or ""
+def _prompt_parts(message: Json) -> list[Any]:
+    """All of a message that a template may write."""
+    return [*parts_of(message), message.get("reasoning_content") or "", message.get("tool_calls") or ""]
 
 
 def _is_media(part: Any) -> bool:

@@ -1,6 +1,8 @@
 """Digests of a request, by which the next turn of its conversation finds it. No client has to send a session id.
 
-A turn repeats the last one's history and adds to it. This reads the shapes of all three APIs.
+A turn repeats the last turn's history and adds to it. So each request is stored under keys made of its history, and
+the next request makes the same keys from the start of its own. Clients also edit their histories, so there are several
+kinds of key, and each still matches after another kind of edit. This reads the shapes of all three APIs.
 """
 
 from collections.abc import Iterator
@@ -11,16 +13,19 @@ from typing import Any
 import orjson
 
 from litellm_guards.core import Json
+from litellm_guards.prepare.history import function_of, has_thought
 
 DIGEST_BYTES = 12
-_INSTRUCTIONS = ("system", "developer")
-_QUERIES = ("user", *_INSTRUCTIONS)  # a late instruction may be mended into a user's message
-# Templates write the last three into the system prompt.
+_INSTRUCTION_ROLES = ("system", "developer")
+_USER_ROLES = ("user", *_INSTRUCTION_ROLES)  # a late instruction may be mended into a user's message
+# Fields of a request. Templates write the last three into the system prompt too.
 _IN_THE_SYSTEM_PROMPT = ("system", "instructions", "chat_template_kwargs", "reasoning_effort", "reasoning")
 # Clients move their cache marks from turn to turn, and leave out old thoughts.
-_IGNORED = {"cache_control", "reasoning_content", "reasoning", "thinking_blocks", "provider_specific_fields"}
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
-_FURTHEST_BACK = 32  # places in a history where an earlier request may have ended
+_IGNORED_FIELDS = {"cache_control", "reasoning_content", "reasoning", "thinking_blocks", "provider_specific_fields"}
+_THOUGHT_TYPES = ("thinking", "redacted_thinking", "reasoning")
+_FURTHEST_BACK = 32  # how many places in a history are tried as the end of an earlier request
+_WITH_TOOLS = b"1"
+_WITHOUT_TOOLS = b"0"
 
 
 def digest(*parts: bytes) -> bytes:
@@ -35,40 +40,53 @@ def digest_of(value: Any) -> bytes:
 
 
 def tools_in(request: Json) -> list[Json]:
+    """Empty where they are malformed."""
     tools = request.get("tools")
-    return tools if isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools) else []
+    if isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools):
+        return tools
+    return []
 
 
 def tool_name(tool: Json) -> str:
-    function = tool.get("function")
-    return str((function if isinstance(function, dict) else tool).get("name") or tool.get("type"))
+    """Chat has the name inside `function`, and the other APIs beside it. A built-in tool has only a type."""
+    named = function_of(tool)
+    if named is None:
+        named = tool
+    return str(named.get("name") or tool.get("type"))
 
 
 def tools_digest(tools: list[Json]) -> bytes:
-    return digest_of(list(map(_essence, tools)))
+    return digest_of([_essence(tool) for tool in tools])
 
 
 class Fingerprint:
+    """The digests of one request, and the keys that `Conversation` stores it under and finds earlier requests by.
+
+    The history is the list of messages, or of items on Responses, after the system prompt and without thoughts.
+    Each position here counts items of that history.
+    """
+
     def __init__(self, request: Json) -> None:
         items = _items(request)
-        leading = list(takewhile(lambda item: item.get("role") in _INSTRUCTIONS, items))
-        history = [item for item in items[len(leading) :] if item.get("type") not in _THOUGHTS]
-        names = sorted(map(tool_name, tools_in(request)))
+        instructions = list(takewhile(_is_instruction, items))
+        history = [item for item in items[len(instructions) :] if item.get("type") not in _THOUGHT_TYPES]
+        names = sorted(tool_name(tool) for tool in tools_in(request))
+
         self.tool_names = digest_of(names)
-        self.system = digest_of([*map(_essence, leading), *(_content(request.get(k)) for k in _IN_THE_SYSTEM_PROMPT)])
-        self._has_tools = b"1" if names else b"0"
-        self._last_item = history[-1] if history else {}
-        self._has_thought = bytes(bool(item.get("reasoning_content") or item.get("reasoning")) for item in history)
+        self.system = _system_digest(request, instructions)
+        self.length = len(history)
+        self.last_user_message = _end_of_last_user_message(history)
+        """The position just after it. 0 where there is none."""
+
+        self._history = history
+        self._has_tools = _WITH_TOOLS if names else _WITHOUT_TOOLS
+        self._has_thought = bytes(has_thought(item) for item in history)
+        self._replies = _replies(history)
         self._items = [digest_of(_essence(item)) for item in history]
         self._prefixes = [digest()]
+        """At each position, the digest of all items before it."""
         for item in self._items:
             self._prefixes.append(digest(self._prefixes[-1], item))
-        self._replies = _replies(history)
-        self.last_reply = self._replies[-1] if self._replies else range(0)
-        from_user = (at for at in range(len(history), 0, -1) if history[at - 1].get("role") in _QUERIES)
-        self.last_user_message = next(from_user, 0)
-        """How many items there are up to and with it."""
-        self.length = len(history)
 
     @property
     def history(self) -> bytes:
@@ -78,97 +96,168 @@ class Fingerprint:
     def is_first_turn(self) -> bool:
         return not self._replies
 
+    @property
+    def last_reply(self) -> range:
+        """The positions of the model's last reply. Empty on a first turn."""
+        return self._replies[-1] if self._replies else range(0)
+
     def extends(self, history: bytes) -> bool:
+        """Whether this request's history begins with the one that has this digest."""
         return history in self._prefixes
 
     def thoughts(self, end: int) -> bytes:
-        """Which steps since the last user message come with their thought. Templates drop the earlier ones."""
+        """A digest of which items, from the last user message to `end`, come with their thought."""
         return digest(self._has_thought[self.last_user_message : end])
 
     def own_keys(self) -> list[bytes]:
-        """To file this request under."""
-        return [*self.keys_of_same(), *(self._edited_keys(self.length, self._replies) or self._trimmed_keys())]
+        """The keys to store this request under."""
+        if self.is_first_turn:
+            return self.keys_of_same() + self._trimmed_keys()
+        return self.keys_of_same() + self._edited_keys(self.length, self.last_reply)
 
     def keys_of_same(self) -> list[bytes]:
-        """To find an earlier request with this very history."""
+        """The keys of an earlier request with this very history."""
         return self._whole_keys(self.length)
 
     def keys_of_last(self) -> Iterator[bytes]:
-        """To find the conversation's last request, best first. That most likely ended where the last reply begins."""
-        last_reply = self.last_reply
-        # A user may send a second message before any reply, and a client may begin the reply for the model.
-        for end in range(self.length - 1, max(last_reply.start, self.length - _FURTHEST_BACK), -1):
+        """The keys that the conversation's last request may have, best first."""
+        reply_start = self.last_reply.start
+
+        # It ended after the last reply began, if the user has sent two messages in a row or the client has prefilled.
+        earliest = max(reply_start, self.length - _FURTHEST_BACK)
+        for end in range(self.length - 1, earliest, -1):
             yield from self._whole_keys(end)
-        if last_reply.start:
-            yield from self._whole_keys(last_reply.start)
-            yield from self._edited_keys(last_reply.start, self._replies[:-1])
-            yield b"trimmed" + self._prefixes[last_reply.start] + self._has_tools
+
+        # Most often it ended where the last reply begins, though the client may have edited the history since.
+        if reply_start:
+            yield from self._whole_keys(reply_start)
+            if len(self._replies) > 1:
+                yield from self._edited_keys(reply_start, self._replies[-2])
+            yield self._trimmed_key(self._prefixes[reply_start])
+
+        # It ended before an older reply, if we didn't see the latest turns.
         for reply in self._replies[-2:-_FURTHEST_BACK:-1]:
             yield from self._whole_keys(reply.start)
 
     def keys_of_last_with_tools(self) -> Iterator[bytes]:
-        """For a request that has no tools: to find a request that had some, and that the last reply answered."""
+        """For a request that has no tools: the keys of a request that had some, and that the last reply answered."""
         if self.is_first_turn:
             return
         for end in range(self.last_reply.start, self.length)[:_FURTHEST_BACK]:
-            yield b"history" + self._prefixes[end] + b"1"
+            yield b"history" + self._prefixes[end] + _WITH_TOOLS
 
     def _whole_keys(self, end: int) -> list[bytes]:
-        """The second outlasts a change of the system prompt or the tools. A side request has no tools, or others."""
-        prefix = self._prefixes[end]
-        return [b"all" + prefix + self.tool_names + self.system, b"history" + prefix + self._has_tools] if end else []
-
-    def _edited_keys(self, end: int, replies: list[range]) -> list[bytes]:
-        """One outlasts an edit after the last reply, one an edit before it, and one both."""
-        if not replies:
+        """The keys of a request whose history was this one up to `end`, with no edit."""
+        if not end:
             return []
-        reply = replies[-1]
-        last_step = digest(*self._items[reply.start : end], self.tool_names, self.system)
-        ends = digest(self._items[0], *self._items[reply.start : reply.stop], self.tool_names, self.system)
-        return [b"start" + self._prefixes[reply.stop] + self._has_tools, b"end" + last_step, b"ends" + ends]
+        prefix = self._prefixes[end]
+        return [
+            b"all" + prefix + self.tool_names + self.system,
+            # This one still matches after a change of the system prompt or of the tools. An agent's side request,
+            # as for a title, has no tools, and so isn't taken for a turn.
+            b"history" + prefix + self._has_tools,
+        ]
+
+    def _edited_keys(self, end: int, reply: range) -> list[bytes]:
+        """The keys of a request that ended at `end` and whose last reply was `reply`, which each leave a part out."""
+        from_reply_on = digest(*self._items[reply.start : end], self.tool_names, self.system)
+        first_and_reply = digest(self._items[0], *self._items[reply.start : reply.stop], self.tool_names, self.system)
+        return [
+            # The history up to the end of the reply, for a client that edits what follows, such as a reminder.
+            b"start" + self._prefixes[reply.stop] + self._has_tools,
+            # The reply and what follows, for a client that prunes or drops older messages.
+            b"end" + from_reply_on,
+            # The first message and the reply, for a client that does both.
+            b"ends" + first_and_reply,
+        ]
 
     def _trimmed_keys(self) -> list[bytes]:
-        """A first turn without its last message, part or line, where a client puts what it won't keep, as the time."""
-        if not self.length:
+        """The keys of a first turn without its very end, where clients put what they won't keep, such as the time."""
+        if not self._history:
             return []
-        before, item = self._prefixes[-2], _essence(self._last_item)
-        *parts, last = item.get("content") or [None]
-        contents = [parts, *([[*parts, last.rpartition("\n")[0].rstrip()]] if isinstance(last, str) else [])]
-        prefixes = [digest(before, digest_of(item | {"content": content})) for content in contents if any(content)]
-        return [b"trimmed" + prefix + self._has_tools for prefix in prefixes + [before] * (self.length > 1)]
+        before_last = self._prefixes[-2]
+        prefixes = [digest(before_last, digest_of(item)) for item in _trimmed(self._history[-1])]
+        if self.length > 1:  # the whole last message may go
+            prefixes.append(before_last)
+        return [self._trimmed_key(prefix) for prefix in prefixes]
+
+    def _trimmed_key(self, prefix: bytes) -> bytes:
+        return b"trimmed" + prefix + self._has_tools
 
 
 def _items(request: Json) -> list[Json]:
     items = request.get("messages") or request.get("input")
     if isinstance(items, str):
         return [{"role": "user", "content": items}]
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+    if isinstance(items, list):
+        return [item for item in items if isinstance(item, dict)]
+    return []
 
 
-def _replies(history: list[Json]) -> list[range]:
-    """Where the model spoke. On Responses, one reply is several items."""
-    replies, start = [], 0
-    for is_reply, run in groupby(history, _is_from_model):
-        end = start + len(list(run))
-        replies += [range(start, end)] * is_reply
-        start = end
-    return replies
+def _is_instruction(item: Json) -> bool:
+    return item.get("role") in _INSTRUCTION_ROLES
 
 
 def _is_from_model(item: Json) -> bool:
     return item.get("role") == "assistant" or str(item.get("type")).endswith("_call")
 
 
+def _system_digest(request: Json, instructions: list[Json]) -> bytes:
+    messages = [_essence(item) for item in instructions]
+    fields = [_content(request.get(field)) for field in _IN_THE_SYSTEM_PROMPT]
+    return digest_of(messages + fields)
+
+
+def _end_of_last_user_message(history: list[Json]) -> int:
+    end = len(history)
+    while end and history[end - 1].get("role") not in _USER_ROLES:
+        end -= 1
+    return end
+
+
+def _replies(history: list[Json]) -> list[range]:
+    """The positions of each of the model's replies. On Responses, one reply is several items."""
+    replies = []
+    start = 0
+    for is_reply, run in groupby(history, _is_from_model):
+        end = start + len(list(run))
+        if is_reply:
+            replies.append(range(start, end))
+        start = end
+    return replies
+
+
+def _trimmed(item: Json) -> list[Json]:
+    """The item's essence without its last part, and without its last line, where that leaves anything."""
+    essence = _essence(item)
+    parts = essence.get("content")
+    if not parts:
+        return []
+    contents = [parts[:-1]]
+    if isinstance(parts[-1], str):
+        without_last_line = parts[-1].rpartition("\n")[0].rstrip()
+        contents.append([*parts[:-1], without_last_line])
+    return [essence | {"content": content} for content in contents if any(content)]
+
+
 def _essence(item: Json) -> Json:
-    """Without what clients write in one way on one turn, and in another on the next."""
-    kept = {key: value for key, value in item.items() if value and key not in _IGNORED}
-    if "role" in kept:
+    """The item without what clients write in one way on one turn, and in another way on the next."""
+    kept = {key: value for key, value in item.items() if value and key not in _IGNORED_FIELDS}
+    if "role" in kept:  # on Responses, a message may or may not say that it is one
         kept.pop("type", None)
-    return kept | {"content": _content(kept["content"])} if "content" in kept else kept
+    if "content" in kept:
+        kept["content"] = _content(kept["content"])
+    return kept
 
 
-def _content(content: Any) -> Any:
+def _content(content: Any) -> list[Any]:
+    """As a list of parts without thoughts, in which a text is a string however the client wrote it."""
     if not isinstance(content, list):
         return [content]
-    parts = (part if isinstance(part, dict) else {"text": part} for part in content)
-    return [part.get("text") or _essence(part) for part in parts if part.get("type") not in _THOUGHTS]
+    parts = []
+    for part in content:
+        if not isinstance(part, dict):
+            part = {"text": part}
+        if part.get("type") not in _THOUGHT_TYPES:
+            parts.append(part.get("text") or _essence(part))
+    return parts

@@ -70,6 +70,13 @@ def has_thought(message: Json) -> bool:
     return bool(message.get("reasoning_content") or message.get("reasoning"))
 
 
+def with_messages(body: Json, messages: list[Json]) -> Json:
+    """The request with these messages. The same object where they are equal to its own."""
+    if messages == body["messages"]:
+        return body
+    return body | {"messages": messages}
+
+
 def trial_request(body: Json, messages: list[Json]) -> Json:
     """A short request, to see what the chat template does. One tool makes it render calls as all of them would."""
     trial = body | {"messages": messages}

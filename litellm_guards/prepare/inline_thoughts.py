@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from litellm_guards.core import Json
 from litellm_guards.core.families import THINK_TAGS
+from litellm_guards.prepare import history
 
 Spelling = Callable[[str, str], str]
 """Joins a thought and a reply's text."""
@@ -34,15 +35,10 @@ SPELLINGS = (_as_qwen3, _as_qwen3_5)
 
 def thoughts_at_stake(messages: list[Json]) -> list[int]:
     """The index of each reply with a thought in the last tool loop, if a user's message now follows that loop."""
-    end = len(messages)
-    while end and messages[end - 1].get("role") == "user":
-        end -= 1
+    end = history.start_of_last_run(messages, "user")
     if end == len(messages):
         return []
-
-    start = end
-    while start and messages[start - 1].get("role") != "user":
-        start -= 1
+    start = end - len(history.since_last_user_message(messages[:end]))
     return [index for index in range(start, end) if _has_plain_thought(messages[index])]
 
 
@@ -57,4 +53,5 @@ def with_inline_thoughts(messages: list[Json], spelling: Spelling) -> list[Json]
 
 def _has_plain_thought(message: Json) -> bool:
     thought = message.get("reasoning_content")
-    return bool(thought) and isinstance(thought, str) and isinstance(message.get("content") or "", str)
+    text = message.get("content") or ""
+    return isinstance(thought, str) and thought != "" and isinstance(text, str)

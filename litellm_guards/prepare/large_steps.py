@@ -27,7 +27,9 @@ def shorten_large_steps(messages: list[Json], window: int) -> list[Json]:
     shortened = list(messages)
     for start, end in pairwise([*step_starts(messages), len(messages)]):
         results = [index for index in range(start, end) if messages[index].get("role") == "tool"]
-        texts = [text for index in results for text in _texts(messages[index].get("content"))]
+        texts = []
+        for index in results:
+            texts += _texts(messages[index].get("content"))
         most_tokens = _fair_share(texts, int(window * _SHARE_OF_WINDOW))
         if most_tokens is not None:
             for index in results:

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from litellm_guards.core import Json
 from litellm_guards.core.families import has_close
 from litellm_guards.core.request import LIMIT_SPELLINGS
+from litellm_guards.prepare import history
 
 CAPACITY = 512
 SMALLEST_BYTES = 16_384  # a shorter prompt is as quick to count whole
@@ -38,6 +39,8 @@ def digests(body: Json) -> list[bytes]:
 
 
 class PromptMemory:
+    """The token counts of one key's recent prompts, by their `digests`. `PromptCounter` builds new counts on them."""
+
     def __init__(self) -> None:
         self._tokens: LRUCache[bytes, int] = LRUCache(CAPACITY)
 
@@ -48,14 +51,19 @@ class PromptMemory:
         self._tokens.clear()
 
     def recall(self, body: Json, prefixes: list[bytes]) -> Recalled | None:
-        known = next((n for n in range(len(prefixes), 0, -1) if prefixes[n - 1] in self._tokens), 0)
-        old, new = body["messages"][:known], body["messages"][known:]
+        """From the longest start of this request that has been counted. `prefixes` are its `digests`."""
+        known = len(prefixes)
+        while known and prefixes[known - 1] not in self._tokens:
+            known -= 1
+        old = body["messages"][:known]
+        new = body["messages"][known:]
         if not old or not _renders_as_before(old, new):
             return None
-        # One tool is enough for the template to render calls as it does with all of them.
-        sample = body | ({"tools": body["tools"][:1], "tool_choice": "auto"} if body.get("tools") else {})
-        before, after = sample | {"messages": [_STUB]}, sample | {"messages": [_STUB, *new]}
-        return Recalled(self._tokens[prefixes[known - 1]], before, after)
+        return Recalled(
+            tokens=self._tokens[prefixes[known - 1]],
+            before=history.trial_request(body, [_STUB]),
+            after=history.trial_request(body, [_STUB, *new]),
+        )
 
 
 def _renders_as_before(old: list[Json], new: list[Json]) -> bool:
@@ -66,10 +74,8 @@ def _renders_as_before(old: list[Json], new: list[Json]) -> bool:
         return False
     if all(message.get("role") != "user" for message in new):
         return True
-    # Templates drop the thoughts that stand before the last user message.
-    for message in reversed(old):
-        if message.get("role") == "user":
-            break
-        if message.get("reasoning_content") or message.get("reasoning") or has_close(str(message.get("content"))):
+    # After a new user message, templates drop the thoughts of the steps before it.
+    for message in history.since_last_user_message(old):
+        if history.has_thought(message) or has_close(str(message.get("content"))):
             return False
     return True

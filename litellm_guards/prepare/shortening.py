@@ -63,12 +63,14 @@ class Shortenings:
     async def _ends_with_room(self, old_results: OldResults, count: Count) -> list[int]:
         """From the first that leaves room for a reply. The last is tried even if it leaves less."""
         room = int(self.window * _PROMPT_SHARE)
-        ends = old_results.ends(int(room / await self._tokens_per_estimated(old_results, count)))
+        scale = await self._tokens_per_estimated(old_results, count)
+        ends = old_results.ends(int(room / scale))
         if not ends:
             return []
         last = ends.pop()
         ends = [end for end in ends if self._is_worth_counting(old_results.tokens(end))]
 
+        # Search by halves, as each count is a question to the server.
         low = 0
         high = len(ends)
         while low < high:

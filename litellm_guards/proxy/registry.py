@@ -10,7 +10,7 @@ from litellm_guards.config import entry_settings
 from litellm_guards.core import Json
 from litellm_guards.core.request import client_limit, whole_number
 from litellm_guards.deployments.deployment import Deployment
-from litellm_guards.deployments.monitor import Monitor
+from litellm_guards.deployments.liveness import Liveness
 from litellm_guards.prepare.effort import asked_effort
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.internals.router import PUBLISHED_WINDOW, Router
@@ -54,7 +54,7 @@ class Registry:
         self._telemetry = telemetry
         self._by_id: OrderedDict[str, _Built] = OrderedDict()
         self._wildcard_matches: dict[str, LRUCache[str, _Built]] = {}
-        self._monitor = Monitor(telemetry.metrics, lambda: [one.deployment for one in self._with_wildcards()])
+        self._liveness = Liveness(telemetry.metrics, lambda: [one.deployment for one in self._with_wildcards()])
 
     def all(self) -> list[Registered]:
         """Without wildcards, which have no single window."""
@@ -146,7 +146,7 @@ class Registry:
 
     def _probed(self, deployment: Deployment) -> None:
         self._publish(deployment)
-        self._monitor.window_probed(deployment)
+        self._liveness.window_probed(deployment)
         watcher = deployment.watcher
         if not watcher.guarded:
             if is_first(deployment.id, "left out", watcher.why_left_out):

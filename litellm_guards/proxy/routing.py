@@ -8,8 +8,7 @@ from litellm_guards.core import Json
 from litellm_guards.deployments.watcher import GRACE_SECONDS
 from litellm_guards.planning.conversation import Conversation
 from litellm_guards.planning.planner import has_room
-from litellm_guards.prepare import routing
-from litellm_guards.prepare.routing import Candidate
+from litellm_guards.prepare.candidates import Candidate, deciding_tags, mixed_subgroups, split_by_width
 from litellm_guards.proxy.alternatives import Health
 from litellm_guards.proxy.caller import own_metadata
 from litellm_guards.proxy.context import RequestContext
@@ -40,7 +39,7 @@ class WindowFilter:
         if is_sent_elsewhere or not any(map(_may_be_passed_over, self._targets.values())):
             return list(self._entries.values())
         await self._read_windows()
-        refusing = set().union(*await asyncio.gather(*map(self._refusing, routing.mixed_subgroups(self._offer()))))
+        refusing = set().union(*await asyncio.gather(*map(self._refusing, mixed_subgroups(self._offer()))))
         home = await self._home()
         if home and home not in refusing:
             peers = self._peers_of(home)
@@ -111,7 +110,7 @@ class WindowFilter:
             return None
         asked = [str(tag) for metadata in own_metadata(self._request) for tag in metadata.get("tags") or ()]
         offered = {tag for entry in self._entries.values() for tag in entry["litellm_params"].get("tags") or ()}
-        return routing.deciding_tags(asked, offered)
+        return deciding_tags(asked, offered)
 
     def _subgroup(self, key: str, entry: Json, tags: set[str] | None) -> Hashable:
         """What LiteLLM's later filters go by: tags, and on a failover, the order wanted and the deployments tried."""
@@ -121,7 +120,7 @@ class WindowFilter:
         return by_tag, order, key in (request.get("_excluded_deployment_ids") or ())
 
     async def _refusing(self, subgroup: list[Candidate]) -> set[str]:
-        narrower, widest = routing.split_by_width(subgroup)
+        narrower, widest = split_by_width(subgroup)
         refusing = await self._without_room(narrower)
         if len(refusing) < len(narrower):  # or else the widest are all that is left, with room or without
             refusing |= await self._without_room(widest)

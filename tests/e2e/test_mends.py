@@ -11,9 +11,9 @@ import gguf
 import numpy as np
 import pytest
 
-from litellm_guards.prepare.mends.calls import RESULT
 from litellm_guards.prepare.mends.messages import GO_ON
 from litellm_guards.prepare.mends.parts import LEFT_OUT
+from litellm_guards.prepare.mends.results import RESULT
 from litellm_guards.prepare.repeats import SENTENCE
 from rig import scripted
 from rig.fakes.generic import FakeServer

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from litellm_guards.prepare.mends import mend_for
-from litellm_guards.prepare.mends.calls import RESULT
+from litellm_guards.prepare.mends import mends_for
 from litellm_guards.prepare.mends.messages import AFTER_RESULTS, GO_ON, NO_ANSWER, OPENING
 from litellm_guards.prepare.mends.parts import LEFT_OUT
+from litellm_guards.prepare.mends.results import RESULT
 
 LATE_SYSTEM = "Error: Jinja Exception: System message must be at the beginning."
 ALTERNATE = "After the optional system message, conversation roles must alternate user/assistant/user/assistant/..."
@@ -23,6 +23,12 @@ NO_CALL = "Message has tool role, but there was no previous assistant message wi
 OUT_OF_TURN = "Unexpected role 'tool' after role 'user'"
 WRAPPED = "u <tool_response>1</tool_response>"
 ROLES = {"s": "system", "d": "developer", "u": "user", "a": "assistant"}
+
+
+def mend_for(body, error_text):
+    """The one that is tried first."""
+    mends = mends_for(body, error_text)
+    return mends[0] if mends else None
 
 
 def history(*lines):

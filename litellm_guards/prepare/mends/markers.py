@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from litellm_guards.core import Json
+from litellm_guards.prepare import history
 
 _THOUGHT = ("reasoning_content", "reasoning", "thinking")
 _CHANNELS = ("<|channel|>analysis<|message|>", "<|channel|>final<|message|>")
@@ -16,31 +17,38 @@ _NAMED = re.compile(r"contains image (?:special token|placeholder) (<[^<>\s]{1,6
 @dataclass(frozen=True)
 class Spaced:
     markers: tuple[str, ...]
-    keys: tuple[str, ...]
+    fields: tuple[str, ...]
+    """Those of a message in which to look for the markers."""
     role: str | None = None
+    """The one role whose messages can't have them, where the others can."""
     name = "special_token"
 
     def apply(self, body: Json) -> Json:
-        messages = [
-            message | {key: self._spaced(message[key]) for key in self.keys if key in message}
-            if self.role in (None, message.get("role"))
-            else message
-            for message in body["messages"]
-        ]
-        return body if messages == body["messages"] else body | {"messages": messages}
+        return history.with_messages(body, [self._mended(message) for message in body["messages"]])
+
+    def _mended(self, message: Json) -> Json:
+        if self.role not in (None, message.get("role")):
+            return message
+        return message | {field: self._spaced(message[field]) for field in self.fields if field in message}
 
     def _spaced(self, value: Any) -> Any:
         if isinstance(value, list):
-            return list(map(self._spaced, value))
+            return [self._spaced(part) for part in value]
         if isinstance(value, dict) and "text" in value:
             return value | {"text": self._spaced(value["text"])}
-        for marker in self.markers if isinstance(value, str) else ():
-            value = value.replace(marker, marker.replace("<", "< ").replace(">", " >"))
+        if isinstance(value, str):
+            for marker in self.markers:
+                spaced = marker.replace("<", "< ").replace(">", " >")
+                value = value.replace(marker, spaced)
         return value
 
 
 def mends(_body: Json, refusal: str) -> Iterator[Spaced]:
-    if match := _CHANNEL_IN.search(refusal):
-        yield Spaced(_CHANNELS, ("content",) if match[1] == "content" else _THOUGHT, "assistant")
-    if match := _NAMED.search(refusal):
-        yield Spaced((match[1],), ("content", *_THOUGHT))
+    channel_in = _CHANNEL_IN.search(refusal)
+    if channel_in:
+        fields = ("content",) if channel_in[1] == "content" else _THOUGHT
+        yield Spaced(_CHANNELS, fields, "assistant")
+
+    named = _NAMED.search(refusal)
+    if named:
+        yield Spaced((named[1],), ("content", *_THOUGHT))

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from litellm_guards.core import Json
-from litellm_guards.prepare.mends import calls
+from litellm_guards.prepare import history
+from litellm_guards.prepare.mends import results
 
 Messages = list[Json]
 
@@ -27,21 +28,26 @@ _ID_LENGTH = 9
 
 
 def _one_system_message(messages: Messages) -> Messages:
-    """A later one stays in place as user text. At the top it would cost each turn the prompt cache."""
-    leading = list(itertools.takewhile(_is_instruction, messages))
-    rest = [message | {"role": "user"} if _is_instruction(message) else message for message in messages[len(leading) :]]
-    return [_joined(leading) | {"role": "system"}, *rest] if len(leading) > 1 else leading + rest
+    """Join the leading ones. A later one stays in place as user text: at the top it would cost the prompt cache."""
+    leading, rest = _split_instructions(messages)
+    if len(leading) > 1:
+        leading = [_joined(leading) | {"role": "system"}]
+    return leading + _with_role(rest, "user", instead_of=_INSTRUCTIONS)
 
 
 def _no_developer_role(messages: Messages) -> Messages:
-    return [message | {"role": "system"} if message.get("role") == "developer" else message for message in messages]
+    return _with_role(messages, "system", instead_of=("developer",))
 
 
 def _no_system_role(messages: Messages) -> Messages:
+    """Each instruction becomes part of the user's message beside it."""
     mended: Messages = []
     for _, group in itertools.groupby(messages, lambda message: message.get("role") in ("user", *_INSTRUCTIONS)):
         run = list(group)
-        mended += [_joined(run) | {"role": "user"}] if any(map(_is_instruction, run)) else run
+        if any(_is_instruction(message) for message in run):
+            mended.append(_joined(run) | {"role": "user"})
+        else:
+            mended += run
     return mended
 
 
@@ -50,7 +56,10 @@ def _roles_joined(messages: Messages) -> Messages:
     mended: Messages = []
     for role, group in itertools.groupby(_one_system_message(messages), lambda message: message.get("role")):
         run = list(group)
-        mended += [_joined(run)] if role in ("user", "assistant") and len(run) > 1 else run
+        if role in ("user", "assistant") and len(run) > 1:
+            mended.append(_joined(run))
+        else:
+            mended += run
     return mended
 
 
@@ -65,95 +74,136 @@ def _answer_after_results(messages: Messages) -> Messages:
 
 
 def _user_first(messages: Messages) -> Messages:
-    at = len(list(itertools.takewhile(_is_instruction, messages)))
-    if at == len(messages) or messages[at].get("role") != "assistant":
+    leading, rest = _split_instructions(messages)
+    if not rest or rest[0].get("role") != "assistant":
         return messages
-    return [*messages[:at], {"role": "user", "content": OPENING}, *messages[at:]]
+    return [*leading, {"role": "user", "content": OPENING}, *rest]
 
 
 def _with_a_user(messages: Messages) -> Messages:
-    """Qwen takes a user's message that is all in a result's tags for a result."""
-
-    def is_query(message: Json) -> bool:
-        text = str(message.get("content")).strip()
-        return message.get("role") == "user" and not (
-            text.startswith("<tool_response>") and text.endswith("</tool_response>")
-        )
-
-    if any(map(is_query, messages)):
+    if any(_is_query(message) for message in messages):
         return messages
-    at = len(list(itertools.takewhile(_is_instruction, messages)))
-    return [*messages[:at], {"role": "user", "content": GO_ON}, *messages[at:]]
+    leading, rest = _split_instructions(messages)
+    return [*leading, {"role": "user", "content": GO_ON}, *rest]
+
+
+def _is_query(message: Json) -> bool:
+    """Qwen takes a user's message that is all in a result's tags for a result."""
+    text = str(message.get("content")).strip()
+    is_tagged = text.startswith("<tool_response>") and text.endswith("</tool_response>")
+    return message.get("role") == "user" and not is_tagged
 
 
 def _one_last_answer(messages: Messages) -> Messages:
-    count = len(list(itertools.takewhile(lambda message: message.get("role") == "assistant", reversed(messages))))
-    return [*messages[:-count], _joined(messages[-count:])] if count > 1 else messages
+    start = history.start_of_last_run(messages, "assistant")
+    answers = messages[start:]
+    if len(answers) < 2:
+        return messages
+    return [*messages[:start], _joined(answers)]
 
 
 def _with_content(messages: Messages) -> Messages:
     """LiteLLM leaves out a `content` that is null, as that of a tool with no output may be."""
-    return [message if message.get("role") == "assistant" else {"content": ""} | message for message in messages]
+    mended = []
+    for message in messages:
+        if message.get("role") != "assistant":
+            message = {"content": ""} | message
+        mended.append(message)
+    return mended
 
 
 def _no_empty_answer(messages: Messages) -> Messages:
     """The last message is left, as there it is a prefill."""
-
-    def is_empty(message: Json) -> bool:
-        return message.get("role") == "assistant" and not message.get("content") and not message.get("tool_calls")
-
-    earlier = [message | {"content": NO_ANSWER} if is_empty(message) else message for message in messages[:-1]]
-    return earlier + messages[-1:]
+    mended = []
+    for message in messages[:-1]:
+        if message.get("role") == "assistant" and not message.get("content") and not message.get("tool_calls"):
+            message = message | {"content": NO_ANSWER}
+        mended.append(message)
+    return mended + messages[-1:]
 
 
 def _short_call_ids(messages: Messages) -> Messages:
-    def mended(message: Json) -> Json:
-        if isinstance(made := message.get("tool_calls"), list):
-            return message | {"tool_calls": [_with_short_id(call, "id") for call in made]}
-        return _with_short_id(message, "tool_call_id")
+    """Mistral's ids are nine letters and digits. A call and its result get the same one, on every turn."""
+    mended = []
+    for message in messages:
+        calls = message.get("tool_calls")
+        if isinstance(calls, list):
+            mended.append(message | {"tool_calls": [_with_short_id(call, "id") for call in calls]})
+        else:
+            mended.append(_with_short_id(message, "tool_call_id"))
+    return mended
 
-    return list(map(mended, messages))
 
-
-def _with_short_id(holder: Json, key: str) -> Json:
-    old = holder.get(key) if isinstance(holder, dict) else None
-    if not isinstance(old, str) or (len(old) == _ID_LENGTH and old.isascii() and old.isalnum()):
+def _with_short_id(holder: Any, key: str) -> Any:
+    if not isinstance(holder, dict) or not isinstance(holder.get(key), str):
+        return holder
+    old = holder[key]
+    if len(old) == _ID_LENGTH and old.isascii() and old.isalnum():
         return holder
     digest = hashlib.sha256(old.encode(errors="surrogatepass")).digest()
-    return holder | {key: "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest[:_ID_LENGTH])}
+    characters = [_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest[:_ID_LENGTH]]
+    return holder | {key: "".join(characters)}
 
 
 def _is_instruction(message: Json) -> bool:
     return message.get("role") in _INSTRUCTIONS
 
 
+def _split_instructions(messages: Messages) -> tuple[Messages, Messages]:
+    """The instructions that the history begins with, and the rest."""
+    leading = list(itertools.takewhile(_is_instruction, messages))
+    return leading, messages[len(leading) :]
+
+
+def _with_role(messages: Messages, role: str, instead_of: tuple[str, ...]) -> Messages:
+    mended = []
+    for message in messages:
+        if message.get("role") in instead_of:
+            message = message | {"role": role}
+        mended.append(message)
+    return mended
+
+
 def _joined(run: Messages) -> Json:
-    joined = {key: value for message in run for key, value in message.items()}
-    for key in _TEXTS:
-        if texts := [message[key] for message in run if message.get(key)]:
-            joined[key] = _joined_texts(texts)
-    lists = (made for message in run if isinstance(made := message.get("tool_calls"), list))
-    if all_calls := list(itertools.chain.from_iterable(lists)):
-        joined["tool_calls"] = all_calls
+    """One message with the texts and the calls of all of these. Of any other field, the last value stands."""
+    joined: Json = {}
+    calls = []
+    for message in run:
+        joined |= message
+        calls += history.calls_in(message)
+    for field in _TEXTS:
+        texts = [message[field] for message in run if message.get(field)]
+        if texts:
+            joined[field] = _joined_texts(texts)
+    if calls:
+        joined["tool_calls"] = calls
     return joined
 
 
 def _joined_texts(texts: list[Any]) -> Any:
+    """A string where all are strings, and otherwise a list of parts."""
     if all(isinstance(text, str) for text in texts):
         return "\n\n".join(texts)
-    return [part for text in texts for part in (text if isinstance(text, list) else [{"type": "text", "text": text}])]
+    parts = []
+    for text in texts:
+        if isinstance(text, list):
+            parts += text
+        else:
+            parts.append({"type": "text", "text": text})
+    return parts
 
 
 @dataclass(frozen=True)
 class Reshape:
+    """A mend of the history as a whole."""
+
     name: str
     change: Callable[[Messages], Messages]
     refusal: str
     """A pattern for how templates and servers word it."""
 
     def apply(self, body: Json) -> Json:
-        messages = self.change(body["messages"])
-        return body if messages == body["messages"] else body | {"messages": messages}
+        return history.with_messages(body, self.change(body["messages"]))
 
 
 _ALTERNATE = r"roles must alternate"
@@ -172,7 +222,7 @@ _RESHAPES = (
     Reshape("system_message", _one_system_message, f"{_LATE_SYSTEM}|{_UNKNOWN_ROLE}|{_NO_SYSTEM}|{_ALTERNATE}"),
     Reshape("developer_role", _no_developer_role, f"{_UNKNOWN_ROLE}|{_ALTERNATE}"),
     Reshape("system_role", _no_system_role, _NO_SYSTEM),
-    Reshape("lone_call", calls.each_call_answered, f"{_ALTERNATE}|same number of function calls and responses"),
+    Reshape("lone_call", results.each_call_answered, f"{_ALTERNATE}|same number of function calls and responses"),
     Reshape("same_role", _roles_joined, _ALTERNATE),
     Reshape("user_after_result", _answer_after_results, f"{_ALTERNATE}|unexpected role 'user' after role 'tool'"),
     Reshape("assistant_first", _user_first, f"{_ALTERNATE}|must start with a user"),
@@ -181,13 +231,13 @@ _RESHAPES = (
     Reshape("no_user", _with_a_user, r"no user query found"),
     Reshape("last_answers", _one_last_answer, r"2 or more assistant messages at the end"),
     Reshape("no_content", _with_content, r"messages must contain 'content'"),
-    Reshape("lone_result", calls.results_with_no_call_as_text, r"no previous assistant message with a tool call"),
+    Reshape("lone_result", results.results_with_no_call_as_text, r"no previous assistant message with a tool call"),
     Reshape(
-        "lone_result", calls.results_out_of_turn_as_text, r"role 'tool' after role|must start with .{0,60}got tool"
+        "lone_result", results.results_out_of_turn_as_text, r"role 'tool' after role|must start with .{0,60}got tool"
     ),
-    Reshape("several_calls", calls.one_call_each, r"only supports single tool-calls"),
-    Reshape("arguments", partial(calls.arguments_as_objects, empty_too=False), _NO_OBJECT),
-    Reshape("arguments", partial(calls.arguments_as_objects, empty_too=True), _NO_OBJECT),
+    Reshape("several_calls", results.one_call_each, r"only supports single tool-calls"),
+    Reshape("arguments", partial(results.arguments_as_objects, empty_too=False), _NO_OBJECT),
+    Reshape("arguments", partial(results.arguments_as_objects, empty_too=True), _NO_OBJECT),
 )
 
 

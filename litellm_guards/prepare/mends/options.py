@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from litellm_guards.core import Json
 from litellm_guards.core.request import client_limit, with_limit
 
-_NAMED = r"\b{}\b(?!\\?['\"]: ?(?:\{{|[Tt]rue))"  # with its value, it is only part of a quoted request
-_LIMITS = ("max_tokens", "max_completion_tokens")
+_RUNNING_USAGE = "continuous_usage_stats"
+_OTHER_NAME_OF_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+
+# A name that is followed by its value is only part of a quoted request, and no complaint about that field.
+_NO_VALUE_FOLLOWS = r"(?!\\?['\"]: ?(?:\{|[Tt]rue))"
+_NAMES_RUNNING_USAGE = re.compile(rf"\b{_RUNNING_USAGE}\b{_NO_VALUE_FOLLOWS}")
+_NAMES_STREAM_OPTIONS = re.compile(rf"\b(?:stream_options|include_usage)\b{_NO_VALUE_FOLLOWS}")
+_NAMES_TOOLS = re.compile(r"\b(?:tools|tool_choice)\b(?!\\?['\"]: ?[\['\"\\])")
+
 _UNKNOWN_FIELD = re.compile(r"extra|unknown|unrecognized|unexpected|unsupported|duplicate", re.IGNORECASE)
 _ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
-_NAMES_TOOLS = re.compile(
-    r"\b(?:tools|tool_choice)\b(?!\\?['\"]: ?[\['\"\\])"
-)  # not with its value, in a quoted request
-_RUNNING_USAGE = "continuous_usage_stats"
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,16 @@ class WithoutStreamOptions:
 
 @dataclass(frozen=True)
 class LimitUnder:
+    """For a server that knows the output limit by one name alone."""
+
     key: str
     name = "limit_name"
 
     def apply(self, body: Json) -> Json:
         limit = client_limit(body)
-        mended = body if limit is None else with_limit(body, None) | {self.key: limit}
+        if limit is None:
+            return body
+        mended = with_limit(body, None) | {self.key: limit}
         return body if mended == body else mended
 
 
@@ -60,14 +67,17 @@ class WithoutEmptyTools:
 def mends(_body: Json, refusal: str) -> Iterator[WithoutStreamOptions | LimitUnder | WithoutEmptyTools]:
     if _NAMES_TOOLS.search(refusal):
         yield WithoutEmptyTools()
-    for refused, other in (_LIMITS, _LIMITS[::-1]):
-        if _UNKNOWN_FIELD.search(refusal) and re.search(rf"\b{refused}\b", refusal):
-            yield LimitUnder(other)
-    if re.search(_NAMED.format(_RUNNING_USAGE), refusal):
+    if _UNKNOWN_FIELD.search(refusal):
+        for refused, other in _OTHER_NAME_OF_LIMIT.items():
+            if re.search(rf"\b{refused}\b", refusal):
+                yield LimitUnder(other)
+    if _NAMES_RUNNING_USAGE.search(refusal):
         yield WithoutStreamOptions(only=_RUNNING_USAGE)
-    if re.search(_NAMED.format("(?:stream_options|include_usage)"), refusal):
+    if _NAMES_STREAM_OPTIONS.search(refusal):
         yield WithoutStreamOptions()
 
 
 def _without(mapping: Json, key: str) -> Json:
-    return {name: value for name, value in mapping.items() if name != key} if key in mapping else mapping
+    if key not in mapping:
+        return mapping
+    return {name: value for name, value in mapping.items() if name != key}

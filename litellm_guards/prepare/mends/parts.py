@@ -2,17 +2,21 @@
 
 import base64
 import hashlib
-import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from litellm_guards.core import Json
+from litellm_guards.prepare import history
 
 LEFT_OUT = "({} was here. It was left out, because you can't read it.)"
 
-_IMAGE, _AUDIO, _VIDEO, _FILE = "image", "audio", "video", "file"
+# A part's `type` is one API's word for it. Its kind is what it holds.
+_IMAGE = "image"
+_AUDIO = "audio"
+_VIDEO = "video"
+_FILE = "file"
 _KINDS = {
     **dict.fromkeys(("image_url", "image", "input_image"), _IMAGE),
     **dict.fromkeys(("input_audio", "audio_url", "audio"), _AUDIO),
@@ -49,6 +53,8 @@ _UNREADABLE = re.compile(
 
 @dataclass(frozen=True)
 class WithoutKinds:
+    """For a kind of part that the model can't take, or can take only so many of."""
+
     kinds: frozenset[str]
     role: str | None = None
     """The one role that can't have them, where the others can."""
@@ -57,10 +63,14 @@ class WithoutKinds:
     name = "media"
 
     def apply(self, body: Json) -> Json:
-        seen = itertools.count(1)
+        seen = 0
 
         def is_refused(role: Any, part: Json) -> bool:
-            return _kind(part) in self.kinds and self.role in (None, role) and next(seen) > self.allowed
+            nonlocal seen
+            if _kind(part) not in self.kinds or self.role not in (None, role):
+                return False
+            seen += 1
+            return seen > self.allowed
 
         return _with_notes(body, is_refused)
 
@@ -78,6 +88,8 @@ class WithoutTypes:
 
 @dataclass(frozen=True)
 class WithoutImages:
+    """For images that the server can't decode."""
+
     digests: frozenset[bytes]
     name = "broken_image"
 
@@ -86,35 +98,62 @@ class WithoutImages:
 
 
 def mends(body: Json, refusal: str) -> Iterator[WithoutKinds | WithoutTypes | WithoutImages]:
-    if match := _NO_SUCH_INPUT.search(refusal):
-        yield WithoutKinds(frozenset({_captured(match)}))
+    yield from _for_refused_kind(refusal)
+    yield from _for_unknown_type(body, refusal)
+    yield from _for_unreadable_image(body, refusal)
+
+
+def _for_refused_kind(refusal: str) -> Iterator[WithoutKinds]:
+    no_such_input = _NO_SUCH_INPUT.search(refusal)
+    if no_such_input:
+        yield WithoutKinds(frozenset({_captured(no_such_input)}))
+
     if _TEXT_ONLY.search(refusal):
         yield WithoutKinds(frozenset({_IMAGE, _AUDIO, _VIDEO}))
-    if match := _TOO_MANY.search(refusal):
-        yield WithoutKinds(frozenset({match[2]}), allowed=int(match[1]))
-    if match := _NOT_IN_ROLE.search(refusal):
-        yield WithoutKinds(frozenset(_NOUNS), role=_captured(match))
-    if (match := _NAMED_TYPE.search(refusal)) and match[1] != "text":
-        yield WithoutTypes(frozenset({match[1]}))
-        yield WithoutKinds(frozenset({_KINDS.get(match[1], match[1])}))  # the server may have its own name for it
+
+    too_many = _TOO_MANY.search(refusal)
+    if too_many:
+        allowed, kind = too_many.groups()
+        yield WithoutKinds(frozenset({kind}), allowed=int(allowed))
+
+    not_in_role = _NOT_IN_ROLE.search(refusal)
+    if not_in_role:
+        yield WithoutKinds(frozenset(_NOUNS), role=_captured(not_in_role))
+
+
+def _for_unknown_type(body: Json, refusal: str) -> Iterator[WithoutKinds | WithoutTypes]:
+    named = _NAMED_TYPE.search(refusal)
+    if named and named[1] != "text":
+        name = named[1]
+        yield WithoutTypes(frozenset({name}))
+        yield WithoutKinds(frozenset({_KINDS.get(name, name)}))  # the server may have its own name for the type
+
     if _UNNAMED_TYPE.search(refusal):
-        types = frozenset(map(_type, _parts(body)))
-        for known in (_KNOWN_TO_ALL_BUILDS + _KNOWN_TO_NEW_BUILDS, _KNOWN_TO_ALL_BUILDS):
-            yield WithoutTypes(types.difference(known))
-    if _UNREADABLE.search(refusal):  # it doesn't say which, so the least doubtful go first
-        urls = (_url(part) for part in _parts(body) if _kind(part) == _IMAGE)
-        inline = [(url, _decoded(url)) for url in urls if url.startswith("data:")]
-        for formats in (_COMMON_FORMATS + _RARE_FORMATS, _COMMON_FORMATS):
-            yield WithoutImages(frozenset(_digest(url) for url, data in inline if not _is_image(url, data, formats)))
+        types = frozenset(_type(part) for part in _parts(body))
+        yield WithoutTypes(types.difference(_KNOWN_TO_ALL_BUILDS, _KNOWN_TO_NEW_BUILDS))
+        yield WithoutTypes(types.difference(_KNOWN_TO_ALL_BUILDS))
+
+
+def _for_unreadable_image(body: Json, refusal: str) -> Iterator[WithoutImages]:
+    """The refusal doesn't say which image. Those that are none at all go first, and then those of a rare format."""
+    if not _UNREADABLE.search(refusal):
+        return
+    urls = [_url(part) for part in _parts(body) if _kind(part) == _IMAGE]
+    inline = [(url, _decoded(url)) for url in urls if url.startswith("data:")]
+    for formats in (_COMMON_FORMATS + _RARE_FORMATS, _COMMON_FORMATS):
+        suspects = [url for url, data in inline if not _is_image(url, data, formats)]
+        yield WithoutImages(frozenset(_digest(url) for url in suspects))
 
 
 def _captured(match: re.Match[str]) -> str:
-    return next(filter(None, match.groups())).lower()
+    """The one group that matched, of a pattern with one in each of its branches."""
+    return "".join(match.groups(default="")).lower()
 
 
 def _parts(body: Json) -> Iterator[Json]:
     for message in body["messages"]:
-        if isinstance(content := message.get("content"), list):
+        content = message.get("content")
+        if isinstance(content, list):
             yield from (part for part in content if isinstance(part, dict))
 
 
@@ -129,7 +168,9 @@ def _kind(part: Json) -> str:
 
 def _url(part: Json) -> str:
     source = part.get("image_url") or part.get("file")
-    return str((source.get("url") or source.get("file_data")) if isinstance(source, dict) else source)
+    if isinstance(source, dict):
+        source = source.get("url") or source.get("file_data")
+    return str(source)
 
 
 def _digest(url: str) -> bytes:
@@ -149,27 +190,34 @@ def _is_image(url: str, data: bytes, formats: tuple[bytes, ...]) -> bool:
 
 
 def _with_notes(body: Json, is_refused: Callable[[Any, Json], bool]) -> Json:
+    """`is_refused` gets a message's role and one of its parts."""
+
     def mended(message: Json) -> Json:
-        if not isinstance(content := message.get("content"), list):
+        content = message.get("content")
+        if not isinstance(content, list):
             return message
-        parts = [
-            {"type": "text", "text": _in_words(part)}
-            if isinstance(part, dict) and is_refused(message.get("role"), part)
-            else part
-            for part in content
-        ]
+        parts = []
+        for part in content:
+            if isinstance(part, dict) and is_refused(message.get("role"), part):
+                part = {"type": "text", "text": _in_words(part)}
+            parts.append(part)
         return message | {"content": parts}
 
-    messages = list(map(mended, body["messages"]))
-    return body if messages == body["messages"] else body | {"messages": messages}
+    return history.with_messages(body, [mended(message) for message in body["messages"]])
 
 
 def _in_words(part: Json) -> str:
-    """Its own text, where it has any."""
-    kind, url = _kind(part), _url(part)
-    if isinstance(text := part.get("text") or part.get(kind), str) and kind not in _NOUNS:
+    """The part's own text, where it has any, and otherwise a note on what was left out."""
+    kind = _kind(part)
+    text = part.get("text") or part.get(kind)
+    if isinstance(text, str) and kind not in _NOUNS:
         return text
-    if url.startswith("data:text/") and (data := _decoded(url)):
-        return data.decode(errors="replace")
-    is_document = url.startswith("data:application/")  # LiteLLM hands on a PDF as an image
-    return LEFT_OUT.format(_NOUNS[_FILE] if is_document else _NOUNS.get(kind, "An attachment"))
+
+    url = _url(part)
+    if url.startswith("data:text/"):
+        data = _decoded(url)
+        if data:
+            return data.decode(errors="replace")
+    if url.startswith("data:application/"):  # LiteLLM hands on a PDF as an image
+        kind = _FILE
+    return LEFT_OUT.format(_NOUNS.get(kind, "An attachment"))

@@ -1,7 +1,7 @@
 import pytest
 
+from litellm_guards.prepare.candidates import Candidate, deciding_tags, mixed_subgroups, split_by_width
 from litellm_guards.prepare.effort import asked_effort
-from litellm_guards.prepare.routing import Candidate, deciding_tags, mixed_subgroups, split_by_width
 
 
 def test_only_a_subgroup_with_mixed_windows_leaves_a_choice():

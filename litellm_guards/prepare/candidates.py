@@ -13,6 +13,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Candidate:
+    """One deployment of a group, as `WindowFilter` offers it to these rules."""
+
     id: str
     window: int | None
     """None where we don't know it, so that it may be the widest."""
@@ -28,17 +30,31 @@ def mixed_subgroups(candidates: Iterable[Candidate]) -> list[list[Candidate]]:
     subgroups = defaultdict(list)
     for candidate in candidates:
         subgroups[candidate.subgroup].append(candidate)
-    return [subgroup for subgroup in subgroups.values() if len({candidate.window for candidate in subgroup}) > 1]
+    return [subgroup for subgroup in subgroups.values() if _has_mixed_windows(subgroup)]
+
+
+def _has_mixed_windows(subgroup: list[Candidate]) -> bool:
+    return len({candidate.window for candidate in subgroup}) > 1
 
 
 def split_by_width(subgroup: Sequence[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
     """The narrower ones, and the widest."""
-    widest = max(candidate.width for candidate in subgroup)
-    return [one for one in subgroup if one.width < widest], [one for one in subgroup if one.width == widest]
+    most = max(candidate.width for candidate in subgroup)
+    narrower = [candidate for candidate in subgroup if candidate.width < most]
+    widest = [candidate for candidate in subgroup if candidate.width == most]
+    return narrower, widest
 
 
 def deciding_tags(asked: Iterable[str], tags_of_group: Collection[str]) -> set[str]:
-    """The tags by which LiteLLM may tell deployments apart for a request. `!` and `&` mark its constraints."""
-    named = {(tag, word[:1] in "!&") for word in asked for tag in tags_of_group if word.endswith(tag)}
-    falls_to_default = all(is_constraint for _, is_constraint in named)
-    return {tag for tag, _ in named} | ({"default"} if falls_to_default else set())
+    """The tags by which LiteLLM may tell deployments apart for a request that has the `asked` tags."""
+    deciding = set()
+    picks_by_tag = False
+    for word in asked:
+        named = {tag for tag in tags_of_group if word.endswith(tag)}
+        deciding |= named
+        is_constraint = word[:1] in "!&"  # such a tag only rules deployments out
+        if named and not is_constraint:
+            picks_by_tag = True
+    if not picks_by_tag:
+        deciding.add("default")
+    return deciding

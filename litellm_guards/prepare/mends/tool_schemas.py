@@ -11,6 +11,7 @@ from typing import Any
 
 from litellm_guards.core import Json
 from litellm_guards.core.schemas import referred_to, rewritten
+from litellm_guards.prepare.history import function_of
 
 _WHOLE = ""  # in place of a keyword, where a schema is no object at all
 _ANYTHING = {"description": "Any value."}  # older builds read an empty schema as "any object"
@@ -32,6 +33,8 @@ class _Site:
 
 @dataclass(frozen=True)
 class _Fault:
+    """One thing that can be wrong with a schema: in which keywords, how the server words it, and how to find it."""
+
     keywords: tuple[str, ...]
     refusal: str
     is_at: Callable[[_Site], bool]
@@ -52,8 +55,22 @@ def _is_beyond_grammars(site: _Site) -> bool:
 
 
 def _is_unknown_type(site: _Site) -> bool:
+    if site.value is None:
+        return False
     names = site.value if isinstance(site.value, list) else [site.value]
-    return site.value is not None and (not names or any(name not in _TYPES for name in names))
+    return not names or any(name not in _TYPES for name in names)
+
+
+def _is_quoted_pattern(site: _Site) -> bool:
+    return f"pattern {site.value}:" in site.refusal
+
+
+def _is_unresolved(site: _Site) -> bool:
+    return site.value == "#" or referred_to(site.root, site.value) is None
+
+
+def _is_too_many(site: _Site) -> bool:
+    return _is_no_count(site) or site.value >= _MOST_REPETITIONS
 
 
 def _is_no_count(site: _Site) -> bool:
@@ -74,23 +91,19 @@ def _is_no_list(site: _Site) -> bool:
 
 _FAULTS = (
     _Fault(("pattern",), r"pattern must start with", _is_unanchored),
-    _Fault(("pattern",), r"invalid pattern", lambda site: f"pattern {site.value}:" in site.refusal),
+    _Fault(("pattern",), r"invalid pattern", _is_quoted_pattern),
     _Fault(("pattern",), r"unbalanced (?:paren|square|curly)|in curly brackets", _is_unbalanced),
     _Fault(("pattern", "format"), r"(?:pattern|format) must be a string|type must be string, but", _is_not(str)),
     _Fault(("type",), r"unrecognized (?:schema|type)|type must (?:not be empty|be a string or)", _is_unknown_type),
     _Fault((_WHOLE,), r"unrecognized schema|schema must be an object", _is_not(dict)),
-    _Fault(
-        ("$ref",),
-        r"(?:resolve|resolving|unresolved|unsupported) \$?ref|\$ref must be",
-        lambda site: site.value == "#" or referred_to(site.root, site.value) is None,
-    ),
+    _Fault(("$ref",), r"(?:resolve|resolving|unresolved|unsupported) \$?ref|\$ref must be", _is_unresolved),
     _Fault(_COUNTS, r"must be a non-negative integer|type must be number, but", _is_no_count),
     _Fault(_BOUNDS, r"imum must be a number|type must be number, but|min_value or max_value", _is_no_bound),
     _Fault(("enum",), r"enum must be", _is_no_list),
     _Fault(("anyOf", "oneOf", "allOf"), r"Of: must (?:be an array|not be empty)", _is_no_list),
     _Fault(("properties",), r"\bproperties must be an object", _is_not(dict)),
     _Fault(("additionalProperties",), r"additionalProperties must be", _is_not(dict, bool)),
-    _Fault(_COUNTS, _GRAMMAR, lambda site: _is_no_count(site) or site.value >= _MOST_REPETITIONS),
+    _Fault(_COUNTS, _GRAMMAR, _is_too_many),
     _Fault(("pattern",), _GRAMMAR, _is_beyond_grammars),
 )
 
@@ -103,11 +116,14 @@ class WithoutKeywords:
 
     def apply(self, body: Json) -> Json:
         names = {name for name, _, _ in self.refused}
-        mended = {
-            index: tool | {"function": tool["function"] | {"parameters": changed}}
-            for index, tool, name, schema in _schemas(body)
-            if name in names and (changed := self._without(name, schema)) != schema
-        }
+        mended = {}
+        for index, name, schema in _schemas(body):
+            if name not in names:
+                continue
+            changed = self._without(name, schema)
+            if changed != schema:
+                tool = body["tools"][index]
+                mended[index] = tool | {"function": tool["function"] | {"parameters": changed}}
         if not mended:
             return body
         return body | {"tools": [mended.get(index, tool) for index, tool in enumerate(body["tools"])]}
@@ -115,38 +131,44 @@ class WithoutKeywords:
     def _without(self, name: str, root: Json) -> Any:
         keywords = {keyword for _, keyword, _ in self.refused}
 
+        def is_refused(keyword: str, value: Any) -> bool:
+            return keyword in keywords and (name, keyword, json.dumps(value)) in self.refused
+
         def change(schema: Any) -> Any:
             found = _keywords_of(schema)
-            kept = {
-                keyword: value
-                for keyword, value in found.items()
-                if keyword not in keywords or (name, keyword, json.dumps(value)) not in self.refused
-            }
-            return schema if len(kept) == len(found) else kept or dict(_ANYTHING)
+            kept = {keyword: value for keyword, value in found.items() if not is_refused(keyword, value)}
+            if len(kept) == len(found):
+                return schema
+            return kept or dict(_ANYTHING)
 
         return rewritten(root, change)
 
 
 def mends(body: Json, refusal: str) -> Iterator[WithoutKeywords]:
-    """One mend serves every tool with the same fault, or a client with dozens would need as many tries."""
     for fault in _FAULTS:
         if re.search(fault.refusal, refusal, re.IGNORECASE):
-            yield WithoutKeywords(
-                frozenset(
-                    (name, keyword, json.dumps(value))
-                    for _, _, name, root in _schemas(body)
-                    for keyword, value in _all_keywords(root)
-                    if keyword in fault.keywords and fault.is_at(_Site(value, root, refusal))
-                )
-            )
+            yield _mend_of(fault, body, refusal)
 
 
-def _schemas(body: Json) -> Iterator[tuple[int, Json, str, Json]]:
+def _mend_of(fault: _Fault, body: Json, refusal: str) -> WithoutKeywords:
+    """One mend serves every tool with the same fault, or a client with dozens would need as many tries."""
+    refused = set()
+    for _, name, root in _schemas(body):
+        for keyword, value in _all_keywords(root):
+            if keyword in fault.keywords and fault.is_at(_Site(value, root, refusal)):
+                refused.add((name, keyword, json.dumps(value)))
+    return WithoutKeywords(frozenset(refused))
+
+
+def _schemas(body: Json) -> Iterator[tuple[int, str, Json]]:
+    """The index, the name and the schema of each tool that has one."""
     tools = body.get("tools")
-    for index, tool in enumerate(tools if isinstance(tools, list) else ()):
-        function = tool.get("function") if isinstance(tool, dict) else None
-        if isinstance(function, dict) and isinstance(function.get("parameters"), dict):
-            yield index, tool, str(function.get("name")), function["parameters"]
+    if not isinstance(tools, list):
+        return
+    for index, tool in enumerate(tools):
+        function = function_of(tool)
+        if function and isinstance(function.get("parameters"), dict):
+            yield index, str(function.get("name")), function["parameters"]
 
 
 def _keywords_of(schema: Any) -> Json:

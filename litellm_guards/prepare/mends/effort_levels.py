@@ -12,6 +12,7 @@ _RANKS = {effort: rank for rank, effort in enumerate(_LADDER)} | {"no_think": 0}
 _KEYS = ("reasoning_effort", "thinking_effort", "effort", "think")
 _SECTIONS = ("chat_template_kwargs", "reasoning", OLLAMA_FIELDS)
 _HAS_NO_LEVELS = re.compile(r"does not support thinking|think value \S+ is not supported")  # Ollama's words
+# A name that is followed by its value is only part of a quoted request.
 _LACKS_LEVEL = re.compile(r"(?:reasoning|think(?:ing)?)[_. ](?:effort|value)(?!\\?['\"]: ?\\?['\"])", re.IGNORECASE)
 
 
@@ -26,7 +27,10 @@ class LowerEffort:
     def apply(self, body: Json) -> Json:
         if self.refused not in _efforts_in(body):
             return body
-        return self._lowered(body) | {name: self._lowered(section) for name, section in _sections(body).items()}
+        mended = self._lowered(body)
+        for name, section in _sections(body).items():
+            mended[name] = self._lowered(section)
+        return mended
 
     def _lowered(self, section: Json) -> Json:
         return section | {key: self.lower for key in _KEYS if section.get(key) == self.refused}
@@ -62,7 +66,8 @@ def mends(body: Json, refusal: str) -> Iterator[LowerEffort | WithoutEffort]:
         return
     named = [word for word in re.findall(r"\w+", refusal) if word in _RANKS]
     # Of two efforts in one request, the refused one is named first.
-    refused = min(efforts, key=[*named, *_RANKS].index)
+    by_likelihood = [*named, *_RANKS]
+    refused = min(efforts, key=by_likelihood.index)
     offered = [effort for effort in named if effort != refused]
     lower = _nearest_lower(refused, offered)
     if lower != refused:
@@ -87,5 +92,7 @@ def _sections(body: Json) -> dict[str, Json]:
 
 
 def _efforts_in(body: Json) -> list[str]:
-    values = (section.get(key) for section in (body, *_sections(body).values()) for key in _KEYS)
+    values = []
+    for section in (body, *_sections(body).values()):
+        values += [section.get(key) for key in _KEYS]
     return [value for value in values if isinstance(value, str) and value in _RANKS]
