@@ -1,5 +1,7 @@
 """How often SmolLM3-3B gets GSM8K problems right, by four ways of bounding its thought.
 
+The target is to match llama.cpp's own budget, with no more tokens.
+
 Each reply is saved as it comes, so a run can be stopped and started again.
 """
 
@@ -130,7 +132,6 @@ def main() -> None:
     thought_steer = steer(Cut(Cause.THINKING_BUDGET, 0, 0, Part.THOUGHT))
     words = {"limit": "", "server_budget": options.wrap_up, "steer": f"{thought_steer}{WRAP_UP}", "answer": WRAP_UP}
     RESULTS.mkdir(parents=True, exist_ok=True)
-    scores = []
     for way in options.ways:
         trial = Trial(way, options.budget, options.limit, words[way])
         done = saved()
@@ -147,9 +148,7 @@ def main() -> None:
                     proxy.start(config(deployment("smollm3", server.api_base, params={"timeout": 7200}, guards=guards)))
                 asyncio.run(run(trial, missing, (proxy if guarded else server).api_base))
                 print(f"{way}: {server.log.count('processing task')} requests for {len(missing)} problems", flush=True)
-        scores.append(Score.of(trial, problems))
-        print(scores[-1], flush=True)
-    (RESULTS / "scores.json").write_text(json.dumps([asdict(score) for score in scores]))
+        print(Score.of(trial, problems), flush=True)
 
 
 if __name__ == "__main__":

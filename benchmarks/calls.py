@@ -1,5 +1,7 @@
 """How often SmolLM3-3B makes the right call on BFCL's problems, by four ways of bounding its thought.
 
+The targets are 80% right, and no worse than either alternative. The wrap-up was tuned on the first 50 problems.
+
 Each reply is saved as it comes, so a run can be stopped and started again.
 """
 

@@ -1,5 +1,8 @@
 """How SmolLM3-3B scores on tasks of several steps from tool-eval-bench, by three ways of bounding its thought.
 
+The target is to score above both alternatives, on fewer tokens than forge, and no lower than llama.cpp on restraint and
+injection.
+
 Each generation is saved as it comes. So a run can be stopped and started again, and after a change to the guard it
 pays only for the generations that differ.
 """

@@ -236,7 +236,7 @@ class TestTheModelIsAsked:
 
     @pytest.mark.parametrize("second", [JSON, "yes"])
     def test_neither_is_one_if_it_was_cut_off_there(self, second):
-        answer = f"{JSON}\nShall I?"
+        answer = f"{JSON}\nIf you agree."
         assert outcome(answer, then=[*say(second), Finish("length")]) == (answer, [], True)
 
     def test_a_call_of_another_tool_is_not(self):

@@ -65,6 +65,8 @@ def test_the_model_is_asked_and_only_its_call_is_taken(answer):
         "The script prints:\n\n> Let me read a.py:",
         'It printed "Done, let me read a.py"',
         "I will not edit that file.",
+        "Let me update the config during the maintenance window.",
+        "Let me delete it in the next session.",
         "Paused as requested. Next I will edit the config on prod.",
         "Stopping here for your review. Next, I'm going to update the config...",
         "That is all for now. Let me update the config in the morning.",

@@ -318,6 +318,14 @@ class TestCalls:
         assert (len(played.calls), played.moves) == (5 * cycle, [End("tool_calls")])
         assert played.report == ("loop", "stopped", "call")
 
+    def test_one_that_comes_after_each_new_one_is_no_loop(self):
+        made = []
+        for number in range(8):
+            made += [("edit", json.dumps({"file": number})), ("test", "{}")]
+        calls = [call(name, arguments, index) for index, (name, arguments) in enumerate(made)]
+        played = play(*calls, Finish("tool_calls"), max_repeats=5)
+        assert (played.calls, played.report) == (made, None)
+
     def test_five_equal_ones_and_any_number_of_different_ones_pass(self):
         calls = [call("read", json.dumps({"a": max(index, 4)}), index) for index in range(300)]
         played = play(*calls, Finish("tool_calls"), max_repeats=5, loop_detection=True)

@@ -11,7 +11,11 @@ from litellm_guards.generate.ended import Ended
 from litellm_guards.tools.call_format import call_in, schema_of_one_call
 
 NOTE = "Your last message made no tool call, and one is required. Call {tool} now, with nothing before or after it."
-ALSO_INVALID = " As you wrote it before, the call was invalid: {error}."
+NOTE_FOR_ALL = (
+    "None of your tool calls was run. Make all of them again now, in their order and in exactly the format that you "
+    "were given, with nothing before or after them."
+)
+ALSO_INVALID = " As you wrote it before, a call was invalid: {error}."
 _PLAIN_YES = re.compile(r"""[\s*_`"']*yes[\s*_`"'.!]*""", re.IGNORECASE)
 
 
@@ -35,7 +39,7 @@ class Demand(Question):
     wrap_up = WRAP_UP_TO_CALL
 
     def messages(self, first: Ended) -> tuple[Json, ...]:
-        note = NOTE.format(tool=self.names[0] if len(self.names) == 1 else "the tool that fits best")
+        note = self._note()
         if self.error:
             note += ALSO_INVALID.format(error=self.error)
         return exchange(first.answer, note)
@@ -60,3 +64,19 @@ class Demand(Question):
         if written and written.is_whole_answer and written.name in self.names and not written.may_be_echo(retry):
             return Repair(self.cause, "", [as_made(call) for call in written.calls])
         return Decline(self.cause)
+
+    def _note(self) -> str:
+        if len(self.names) == 1:
+            return NOTE.format(tool=self.names[0])
+        return NOTE.format(tool="the tool that fits best")
+
+
+@dataclass(frozen=True)
+class DemandAll(Demand):
+    """For several calls. A grammar of one call would drop the others, so the retry is held to nothing."""
+
+    def reply_schema(self, first: Ended) -> Json | None:
+        return None
+
+    def _note(self) -> str:
+        return NOTE_FOR_ALL

@@ -7,7 +7,7 @@ wrong call can cost a disk.
 
 from dataclasses import dataclass
 
-from litellm_guards.checks.demand import Demand, is_plain_yes
+from litellm_guards.checks.demand import Demand, DemandAll, is_plain_yes
 from litellm_guards.checks.verdicts import Decline, Note, Question, Record, Repair, Takes, Verdict, exchange
 from litellm_guards.checks.written_calls import WrittenCalls, as_made, written_calls
 from litellm_guards.core import Json, request
@@ -19,8 +19,8 @@ from litellm_guards.tools.finder import passages
 
 QUESTION = (
     "This is an automatic check, not a reply from the user. Your last message has a call of {tools} written as text, "
-    "so it was not run. Did you mean to run it now? Reply with one word: yes if you did, or no if you were only "
-    "quoting it, showing it, declining it or asking the user first."
+    "so it was not run. Did you mean to run it now, without waiting for the user? Reply with one word: no if you were "
+    "asking the user first, or only quoting, showing or declining it, and yes if you did."
 )
 IN_THOUGHT = (
     "Your last reply had only a tool call written as text in your reasoning, so it was not run. If you meant to make "
@@ -45,6 +45,12 @@ def _in_answer(ended: Ended) -> Verdict | None:
         return Repair(_CAUSE, "", [as_made(call) for call in written.calls])
     if request.demands_call(ended.body):
         return Demand(_CAUSE, ended.tools.names, written.other_text, written.error)
+    # A small model says yes to most questions of ours, so we never ask it to overrule its own question to the user.
+    if written.stand_beside_a_question:
+        return Decline(_CAUSE)
+    # One yes can't tell which of the calls are meant, and to run only some of them is worse than to run none.
+    if written.stand_apart_from_others:
+        return Decline(_CAUSE)
     return Confirm(_CAUSE, written)
 
 
@@ -90,8 +96,11 @@ class Confirm(Question):
         written = self.written
         if written.are_valid:
             return Repair(_CAUSE, "", [as_made(call) for call in written.calls])
-        names = (written.name,) if retry.tools.allows(written.name) else retry.tools.names
-        return Demand(_CAUSE, names, error=written.error)
+        if written.are_several:
+            return DemandAll(_CAUSE, retry.tools.names, error=written.error)
+        if retry.tools.allows(written.name):
+            return Demand(_CAUSE, (written.name,), error=written.error)
+        return Demand(_CAUSE, retry.tools.names, error=written.error)
 
     def _is_about(self, name: str, retry: Ended) -> bool:
         """A call of a tool that doesn't exist can only be made with another name."""

@@ -1,20 +1,27 @@
 """Reads the calls that an answer begins or ends with, as text. Whether they are meant is for the checks to decide."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from litellm_guards.core.causes import Cause
 from litellm_guards.generate.calls import NO_ID
 from litellm_guards.generate.delta import Call
 from litellm_guards.generate.ended import Ended
+from litellm_guards.generate.holdback import MOST_HELD
 from litellm_guards.tools.echo import may_be_echo
-from litellm_guards.tools.finder import Passage, passages
+from litellm_guards.tools.finder import Passage, first_head, passages
 from litellm_guards.tools.shapes import TextCall
 from litellm_guards.tools.values import as_json
+
+# As it ends a sentence, and not as in a URL. The others are those of Chinese and Japanese, and of Arabic.
+_QUESTION_MARK = re.compile(r"\?(?!\w)|[\uff1f\u061f]")
 
 
 @dataclass(frozen=True)
 class WrittenCalls:
+    """Calls that follow each other in an answer, with no words between them."""
+
     name: str
     """Of the first call's tool."""
     calls: tuple[TextCall, ...]
@@ -25,6 +32,12 @@ class WrittenCalls:
     """The text that was held, without the calls."""
     is_whole_answer: bool
     """Whether the model wrote these calls and nothing else, not even a code fence, and then stopped by itself."""
+    are_several: bool
+    """Whether there is more than one, even if not all could be read."""
+    stand_beside_a_question: bool
+    """Whether the model asks something after them, or in the line before them."""
+    stand_apart_from_others: bool
+    """Whether the answer has different calls too, with words between."""
 
     @property
     def are_valid(self) -> bool:
@@ -43,20 +56,30 @@ def written_calls(ended: Ended) -> WrittenCalls | None:
 
     if found[0].start == 0 and not ended.released.strip():
         passage = found[0]
-        other_text = text[passage.end :]
-        is_alone = not other_text and ended.stopped_by_itself
     elif found[-1].end == len(text) and ended.stopped_by_itself:
         passage = found[-1]
-        other_text = text[: passage.start]
-        is_alone = False
     else:
         return None
+
+    before = ended.released + text[: passage.start]
+    after = text[passage.end :]
+    line_before = before.rstrip().rpartition("\n")[2]
+    is_alone = not (before.strip() or after) and ended.stopped_by_itself
+    other_text = text[: passage.start] + after
     if ended.cut and ended.cut.cause in (Cause.NO_CALL, Cause.LOOP):
         other_text = ""  # words that we cut off for leading nowhere
 
     calls, error = _read(passage, ended)
-    name = ended.tools.name_for(passage.name)
-    return WrittenCalls(name, calls, error, other_text, is_alone and bool(calls) and not passage.is_fenced)
+    return WrittenCalls(
+        name=ended.tools.name_for(passage.name),
+        calls=calls,
+        error=error,
+        other_text=other_text,
+        is_whole_answer=is_alone and bool(calls) and not passage.is_fenced,
+        are_several=_are_several(passage, ended),
+        stand_beside_a_question=bool(_QUESTION_MARK.search(line_before) or _QUESTION_MARK.search(after)),
+        stand_apart_from_others=_has_other_calls(before, passage, ended) or _has_other_calls(after, passage, ended),
+    )
 
 
 def as_made(call: TextCall) -> Call:
@@ -78,6 +101,23 @@ def _read(passage: Passage, ended: Ended) -> tuple[tuple[TextCall, ...], str | N
         calls.append(TextCall(call.name, checked.arguments))
         first_error = first_error or tools.error_in_name(call.name) or checked.error
     return tuple(calls), first_error
+
+
+def _are_several(passage: Passage, ended: Ended) -> bool:
+    if passage.is_read:
+        return len(passage.calls) > 1
+    text = ended.held[passage.start : passage.end]
+    first = first_head(text, 0, ended.tools)
+    return first is not None and first_head(text, first.end(), ended.tools) is not None
+
+
+def _has_other_calls(text: str, passage: Passage, ended: Ended) -> bool:
+    """A model may write the same calls twice, and that is still one step."""
+    for other in passages(text[-MOST_HELD:], ended.tools):
+        is_the_same = other.is_read and other.calls == passage.calls
+        if other.has_known_shape and not is_the_same:
+            return True
+    return False
 
 
 def _can_be_run(call: TextCall) -> bool:

@@ -64,14 +64,33 @@ class _Draft:
         return Call(self.name, self.arguments, id=self.id, extras=self._extras, frame=self._frames.total().frame)
 
 
+class _Repeats:
+    """Counts how often each call has been repeated since the last new one. So a test after each edit is no loop."""
+
+    def __init__(self, max_repeats: int) -> None:
+        self._max_repeats = max_repeats
+        self._seen: set[tuple[str, str]] = set()
+        self._repeats: Counter[tuple[str, str]] = Counter()
+
+    def is_one_too_many(self, name: str, arguments: str) -> bool:
+        if not self._max_repeats:
+            return False
+        identity = _identity(name, arguments)
+        if identity not in self._seen:
+            self._seen.add(identity)
+            self._repeats.clear()
+            return False
+        self._repeats[identity] += 1
+        return self._repeats[identity] >= self._max_repeats
+
+
 class Calls:
     """The calls of one generation. Its `Transcript` adds the fragments, and the `Generation` takes them at its end."""
 
     def __init__(self, max_repeats: int) -> None:
         self.is_looping = False
         """Whether one call has come more than `max_repeats` times."""
-        self._max_repeats = max_repeats
-        self._times: Counter[tuple[str, str]] = Counter()
+        self._repeats = _Repeats(max_repeats)
         self._drafts: list[_Draft] = []
         self._by_index: dict[int, _Draft] = {}
         self._by_id: dict[str | None, _Draft] = {}
@@ -121,10 +140,9 @@ class Calls:
         return self._by_index.get(fragment.index)
 
     def _begin(self, fragment: Call, follows: _Draft | None) -> _Draft:
-        if self._max_repeats and self._drafts and self._drafts[-1].parses:
-            last = _identity(self._drafts[-1].name, self._drafts[-1].arguments)
-            self._times[last] += 1
-            if self._times[last] > self._max_repeats:
+        if self._drafts:
+            last = self._drafts[-1]
+            if last.parses and self._repeats.is_one_too_many(last.name, last.arguments):
                 self.is_looping = True
         repeats_name = follows is not None and fragment.name == follows.name and fragment.id in (None, follows.id)
         draft = _Draft(is_name_only=repeats_name)
@@ -134,12 +152,10 @@ class Calls:
 
 def before_loop(calls: Sequence[Call], max_repeats: int) -> tuple[tuple[Call, ...], Cut | None]:
     """The calls before the first that comes more than `max_repeats` times, and the cut if one does."""
-    if 0 < max_repeats < len(calls):
-        times: Counter[tuple[str, str]] = Counter()
+    if len(calls) > max_repeats:
+        repeats = _Repeats(max_repeats)
         for at, call in enumerate(calls):
-            identity = _identity(call.name, call.arguments)
-            times[identity] += 1
-            if times[identity] > max_repeats:
+            if repeats.is_one_too_many(call.name, call.arguments):
                 return tuple(calls[:at]), loop_cut(max_repeats)
     return tuple(calls), None
 

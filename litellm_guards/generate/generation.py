@@ -85,6 +85,7 @@ class Generation:
         return min(tokens * self.timing.seconds_per_token, to_deadline)
 
     def can_end_in_place(self, cut: Cut) -> bool:
+        """That is better than a second request, which would wait in the server's queue again."""
         if self.bounds.in_place is InPlace.AT_BUDGET:
             return cut.cause in (Cause.THINKING_BUDGET, Cause.ANSWER_ROOM)
         return self.bounds.in_place is InPlace.ON_DEMAND

@@ -39,7 +39,7 @@ _HAS_STOPPED = re.compile(
 _CONDITIONS = r"if|once|when|unless|until|whenever|after\w*|as soon as|pending|following (?:a|the)|each time"
 _LATER_TIMES = (
     r"later|eventually|tomorrow|tonight|future|from now on|going forward|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
-    r"|(?:next|another) (?:time|day|week|month)|at \d+(?::\d+| ?[ap]m)"
+    r"|(?:next|another) (?:time|day|week|month|session|turn|release)|during|at \d+(?::\d+| ?[ap]m)"
     r"|in (?:the (?:morning|evening)|(?:an?|a few|\d+) (?:minute|hour|day|week|while|bit)s?)"
     r"|später|morgen|nach(?:dem)?|sobald|plus tard|demain|après|mañana|después|más tarde"
 )

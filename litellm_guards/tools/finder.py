@@ -55,6 +55,8 @@ class Passage:
     is_read: bool = True
     """Whether that is all of them."""
     is_fenced: bool = False
+    has_known_shape: bool = False
+    """Whether it starts as some family's calls do. Unknown markup may well be no call."""
 
 
 def first_head(text: str, at: int, tools: Tools, *, partial: bool = False) -> regex.Match[str] | None:
@@ -94,6 +96,7 @@ def read_passage(first: regex.Match[str], tools: Tools) -> Passage:
     text = first.string
     fence = first["fence"]
     passage = Passage(first.start("call"), first.start("call"), first["name"] or "")
+    passage.has_known_shape = first["unknown"] is None
     head: regex.Match[str] | None = first
     while head and passage.is_read:
         try:

@@ -94,7 +94,10 @@ class OutOfBounds(Fault):
 def type_of(value: Any) -> str:
     if value is None:
         return "null"
-    return next((name for kind, name in _TYPES.items() if isinstance(value, kind)), "unknown")
+    for kind, name in _TYPES.items():
+        if isinstance(value, kind):
+            return name
+    return "unknown"
 
 
 def is_of_type(value: Any, names: frozenset[str]) -> bool:
@@ -113,8 +116,8 @@ class TooCostly(Exception):
 class Validator:
     """One for each turn, so that all of its calls share `MOST_STEPS`. `Tools` holds it."""
 
-    def __init__(self) -> None:
-        self._steps_left = MOST_STEPS
+    def __init__(self, steps: int = MOST_STEPS) -> None:
+        self._steps_left = steps
         self._root: Json = {}
 
     def faults(self, value: Any, schema: Any, root: Json) -> list[Fault]:
@@ -134,7 +137,7 @@ class Validator:
         self._spend(1)
         if not isinstance(schema, dict):
             return
-        if value is None and schema.get("nullable"):
+        if value is None and _expects_null(schema):
             return
         # Older drafts ignore whatever stands beside a reference.
         if "$ref" in schema:
@@ -225,6 +228,12 @@ class Validator:
             yield from self._faults(item, item_schema, (*path, index))
 
 
+def _expects_null(schema: Json) -> bool:
+    """Whatever its type says. These are the spellings of OpenAPI 3, of Swagger, and of Python's optional arguments."""
+    has_null_default = "default" in schema and schema["default"] is None
+    return bool(schema.get("nullable") or schema.get("x-nullable")) or has_null_default
+
+
 class _WithBounds(Validator):
     def _faults(self, value: Any, schema: Any, path: Path) -> Iterator[Fault]:
         yield from super()._faults(value, schema, path)
@@ -235,7 +244,7 @@ class _WithBounds(Validator):
 def meets(value: Any, schema: Json) -> bool:
     """Stricter than the check of a call: constants and bounds count, and a schema that is too costly is not met."""
     try:
-        return not _WithBounds().faults(value, schema, root=schema)
+        return not _WithBounds(MOST_STEPS // 5).faults(value, schema, root=schema)
     except TooCostly:
         return False
 

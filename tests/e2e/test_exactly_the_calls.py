@@ -18,7 +18,8 @@ from rig.turns import TOOL, tool_loop, tools_for
 ARGUMENTS = '{"path": "build"}'
 CALL = [*call("remove", ARGUMENTS), Finish("tool_calls")]
 AS_TEXT = SHAPES["hermes"]("remove", {"path": "build"})
-PROPOSAL = f"{AS_TEXT}\nThat is what I would run. Shall I go ahead?"
+PROPOSAL = f"{AS_TEXT}\nThat is what I would run, once you agree."
+BACKUP = SHAPES["hermes"]("remove", {"path": "backup"})
 FORCED = [*say(f'{{"name": "remove", "arguments": {ARGUMENTS}}}'), Finish()]
 CACHE_FULL = Raw(event({"error": {"code": 500, "message": "Context size has been exceeded."}}))
 
@@ -37,6 +38,45 @@ class TestNoUnmeantCall:
         server = own(FakeLlama(in_turn(*before, words(PROPOSAL), words(PROPOSAL))))
         reply = proxy.ask(serve(server), api=api, stream=stream, tools=True)
         assert (reply.text, reply.calls, reply.finishes) == (PROPOSAL, [], ["stop"])
+        assert not any("response_format" in chat for chat in server.chats)
+
+    @pytest.mark.parametrize(
+        "answer",
+        [
+            f"{AS_TEXT}\nThat is what I would run. Shall I go ahead?",
+            f"{AS_TEXT}\n可以执行吗\N{FULLWIDTH QUESTION MARK}请确认。",
+            f"Soll ich das ausführen?\n\n{AS_TEXT}",
+            f"First this:\n{BACKUP}\nThen this:\n{AS_TEXT}",
+            f"{BACKUP}\nThen this:\n{AS_TEXT}",
+        ],
+        ids=["question after", "in Chinese", "question before", "two apart", "two apart from the start"],
+    )
+    def test_no_yes_runs_a_call_beside_a_question_or_one_of_two(self, proxy, serve, own, api, stream, answer):
+        server = own(FakeLlama(in_turn(words(answer), words("Yes."))))
+        reply = proxy.ask(serve(server), api=api, stream=stream, tools=True)
+        assert (reply.text, reply.calls, len(server.chats)) == (answer, [], 1)
+
+    @pytest.mark.parametrize(
+        "before", ["Why does it fail? The cache is stale.\nI will clear it:", "From http://a.test/?q=1:"]
+    )
+    def test_a_question_mark_elsewhere_is_no_such_question(self, proxy, serve, own, before):
+        server = own(FakeLlama(in_turn(words(f"{before}\n{AS_TEXT}"), words("Yes."))))
+        assert proxy.ask(serve(server), tools=True).calls == [["remove", ARGUMENTS]]
+
+    @pytest.mark.parametrize(
+        "calls",
+        [
+            SHAPES["hermes"]("remove", {}) + AS_TEXT,
+            SHAPES["hermes"]("copy", {"path": "build"}) + AS_TEXT,
+            BACKUP + AS_TEXT[:-20],
+            BACKUP.replace('"backup"', "backup") + AS_TEXT,
+        ],
+        ids=["invalid", "unknown", "unfinished", "unreadable"],
+    )
+    def test_several_with_a_bad_one_are_all_asked_for_again(self, proxy, serve, own, stream, calls):
+        server = own(FakeLlama(in_turn(words(f"Ok.\n{calls}"), words("Yes"), words(BACKUP + AS_TEXT))))
+        reply = proxy.ask(serve(server), stream=stream, tools=True)
+        assert reply.calls == [["remove", '{"path": "backup"}'], ["remove", ARGUMENTS]]
         assert not any("response_format" in chat for chat in server.chats)
 
     def test_a_plain_yes_runs_the_call_as_it_was_written(self, proxy, serve, own, api, stream):
@@ -110,8 +150,9 @@ class TestADemandedCall:
 
 
 class TestACallThatIsFine:
-    def test_a_null_that_the_schema_allows_stays(self, proxy, serve, own, api, stream, prefix):
-        schema = {"type": "object", "properties": {"owner": {"type": "string", "nullable": True}}}
+    @pytest.mark.parametrize("allows", [{"nullable": True}, {"x-nullable": True}, {"default": None}], ids=str)
+    def test_a_null_that_the_schema_allows_stays(self, proxy, serve, own, api, stream, prefix, allows):
+        schema = {"type": "object", "properties": {"owner": {"type": "string"} | allows}}
         server = own(FakeLlama([*call("remove", '{"owner": null}'), Finish("tool_calls")]))
         tools = tools_for(api, [TOOL | {"parameters": schema}])
         reply = proxy.ask(serve(server, prefix), api=api, stream=stream, tools=tools)
