@@ -8,7 +8,8 @@ from cachetools import TTLCache
 
 from litellm_guards.core import Json
 from litellm_guards.deployments.deployment import Deployment
-from litellm_guards.proxy.caller import key_of, own_metadata
+from litellm_guards.proxy.caller import key_of
+from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.features import Fallbacks, KeyDetails
 from litellm_guards.proxy.internals.router import order_of
 from litellm_guards.proxy.registry import Registry
@@ -27,12 +28,15 @@ _found_by: TTLCache[tuple[str, str | None], bool] = TTLCache(10_000, ttl=10)
 
 
 class Alternatives:
-    """For one request."""
+    """The retries and fallbacks that one request has left. Its `RequestContext` has one.
 
-    def __init__(self) -> None:
-        self.router_settings: Json = {}
-        """Those of the request's key or team, which override the router's."""
-        self._found: dict[str, Health] = {}
+    The transport asks `exist` before it waits for a server, and `have_room` before it shortens a prompt.
+    """
+
+    def __init__(self, router_settings: Json) -> None:
+        """`router_settings` are those of the request's key or team, which override the router's."""
+        self._router_settings = router_settings
+        self._found: dict[str, Health] = {}  # of each deployment that this request has failed to reach
         self._tried_models: set[object] = set()
         self._offered: dict[str, Json] = {}  # the healthy deployments of the group
 
@@ -57,11 +61,11 @@ class Alternatives:
     async def exist(self, registry: Registry, call: Json, deployment_id: str) -> bool:
         """Whether one that LiteLLM would try next is up. We ask those that we guard, and trust the others."""
         entries = self._next_in_group(call, deployment_id)
-        entries += self._untried(registry, call, self._setting("fallbacks", call) or registry.router.fallbacks)
-        targets = [registry.of_candidate(entry) for entry in entries]
-        watchers = [target.deployment.watcher for target in targets if target]
+        entries += self._untried(registry, call, self._chains_for_any_error(registry, call))
+        watchers = [target.deployment.watcher for target in registry.of_candidates(entries)]
         await asyncio.gather(*(watcher.read_if_due() for watcher in watchers))
-        return len(watchers) < len(targets) or not all(watcher.is_down for watcher in watchers)
+        has_unguarded = len(watchers) < len(entries)
+        return has_unguarded or any(not watcher.is_down for watcher in watchers)
 
     async def have_room(self, registry: Registry, call: Json, tokens: int) -> bool:
         """Whether a fallback can take a prompt that overflows here. We trust one whose window we don't know."""
@@ -76,9 +80,12 @@ class Alternatives:
                 return True
         return False
 
+    def _chains_for_any_error(self, registry: Registry, call: Json) -> list[Any]:
+        return self._setting("fallbacks", call) or registry.router.fallbacks
+
     def _overflow_chains(self, registry: Registry, call: Json) -> list[Any]:
         """LiteLLM takes an overflow for any other error where `context_window_fallbacks` is not set."""
-        for_any_error = self._setting("fallbacks", call) or registry.router.fallbacks
+        for_any_error = self._chains_for_any_error(registry, call)
         for_overflow = self._setting("context_window_fallbacks", call)
         if for_overflow is None:
             for_overflow = registry.router.context_window_fallbacks
@@ -89,27 +96,37 @@ class Alternatives:
 
     def _setting(self, name: str, call: Json) -> list[Any] | None:
         """The request's own, or else its key's or its team's. The router has taken it out of the call by now."""
-        body = (call.get("proxy_server_request") or {}).get("body") or {}
         of_key = KeyDetails.router_settings_of(key_of(call)) or {}
-        for settings in (body, self.router_settings, of_key):
+        for settings in (call_data.body_of(call), self._router_settings, of_key):
             chains: list[Any] | None = settings.get(name)
             if chains is not None:
                 return chains
         return None
 
     def _untried(self, registry: Registry, call: Json, chains: list[Any]) -> list[Json]:
-        team = getattr(key_of(call), "team_id", None)
-        models = [model for model in _models_in(chains, call) if model not in self._tried_models]
-        return [entry for model in models for entry in registry.router.serving(str(model), team)]
+        """The entries of the fallback models in `chains` that this request has not been to."""
+        key = key_of(call)
+        team_id = key.team_id if key else None
+        entries = []
+        for model in _models_in(chains, call):
+            if model not in self._tried_models:
+                entries += registry.router.serving(str(model), team_id)
+        return entries
 
     def _next_in_group(self, call: Json, deployment_id: str) -> list[Json]:
-        """It takes a retry to reach one, unless that is a standby with a later `order`."""
-        metadata = next(iter(own_metadata(call)), {})
-        has_retry = metadata.get("attempted_retries", 0) < (metadata.get("max_retries") or 0)
-        orders = {key: order_of(entry) for key, entry in self._offered.items()}
-        own = orders.get(deployment_id)
-        later = {key for key, its in orders.items() if isinstance(its, int) and isinstance(own, int) and its > own}
-        return [entry for key, entry in self._offered.items() if key not in self._found and (has_retry or key in later)]
+        """The group's other deployments that LiteLLM may yet try."""
+        untried = [entry for entry_id, entry in self._offered.items() if entry_id not in self._found]
+        if call_data.has_retry_left(call):
+            return untried
+        # With no retry left, it still fails over to a standby with a later `order`.
+        own = self._offered.get(deployment_id)
+        return [entry for entry in untried if own and _comes_after(entry, own)]
+
+
+def _comes_after(entry: Json, other: Json) -> bool:
+    order = order_of(entry)
+    others_order = order_of(other)
+    return isinstance(order, int) and isinstance(others_order, int) and order > others_order
 
 
 def _models_in(chains: list[Any], call: Json) -> list[object]:
@@ -118,7 +135,12 @@ def _models_in(chains: list[Any], call: Json) -> list[object]:
         return []
     targets: list[Any] | None = chains
     if not Fallbacks.are_plain_list(chains):
-        metadata = next(iter(own_metadata(call)), {})
-        groups = filter(None, (metadata.get("model_group"), metadata.get("original_model_group")))
-        targets, _ = Fallbacks.for_groups(chains, tuple(groups))
-    return [target.get("model") if isinstance(target, dict) else target for target in targets or ()]
+        targets, _ = Fallbacks.for_groups(chains, call_data.groups_for_fallbacks(call))
+
+    models = []
+    for target in targets or ():
+        if isinstance(target, dict):  # a model with parameters of its own
+            models.append(target.get("model"))
+        else:
+            models.append(target)
+    return models

@@ -9,13 +9,13 @@ from openai import AsyncOpenAI
 from litellm_guards.core import Json
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.proxy import ollama_chat
+from litellm_guards.proxy.call_changes import past_responses
 from litellm_guards.proxy.caller import key_of
 from litellm_guards.proxy.endpoint import Endpoint
-from litellm_guards.proxy.errors import refused
+from litellm_guards.proxy.internals.client_error import refused
 from litellm_guards.proxy.internals.features import OllamaPrefixes
 from litellm_guards.proxy.internals.patches import Handler
 from litellm_guards.proxy.lost_limits import lost_limits
-from litellm_guards.proxy.messages_bridge import past_responses
 from litellm_guards.telemetry.record import Api
 from litellm_guards.wire.merge import Load
 from litellm_guards.wire.transport import GuardTransport
@@ -32,12 +32,15 @@ def lead_to_guard(attempt: Attempt, endpoint: Endpoint, kwargs: Json, layer: Api
 
     guard_over = partial(GuardTransport, attempt, load=load, waiting=waiting)
     if layer is Api.CHAT and endpoint.prefix in ollama_chat.PREFIXES:
-        return ollama_chat.lead_to_guard(guard_over, endpoint, kwargs, observes=attempt.settings.mode == "observe")
+        return ollama_chat.lead_to_guard(guard_over, endpoint, kwargs, observes=attempt.observes)
     if layer is Api.CHAT:
         return {"client": chat_client(endpoint, kwargs, guard_over(endpoint.pool()))}
     if layer is Api.MESSAGES:
-        return past_responses(kwargs) if endpoint.prefix == "openai" and not attempt.observes else {}
-    if attempt.settings.mode == "observe":  # the request keeps its own route
+        # LiteLLM goes on to translate it, and the chat call that it makes comes here again.
+        if endpoint.prefix == "openai" and not attempt.observes:
+            return past_responses(kwargs)
+        return {}
+    if attempt.observes:  # the request keeps its own route
         return {"client": Handler(transport=guard_over(endpoint.pool()))}
     return {"use_chat_completions_api": True}  # a server's own Responses route hides a truncation
 
@@ -49,7 +52,7 @@ def _refuse_if(attempt: Attempt, why: str | None) -> None:
 
 
 def chat_client(endpoint: Endpoint, kwargs: Json, transport: httpx.AsyncBaseTransport) -> object:
-    """LiteLLM ignores a client of the wrong type without a word."""
+    """A client over this transport, of the type that LiteLLM wants here. It ignores another type without a word."""
     if not endpoint.uses_openai_sdk:
         return Handler(transport=transport)
     api_key = kwargs.get("api_key") or endpoint.api_key

@@ -1,7 +1,6 @@
 """The hooks. LiteLLM skips some that a class only inherits, so all are defined here."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,16 +11,16 @@ from litellm.integrations.custom_logger import CustomLogger
 from litellm_guards.config import SettingError, read_headers
 from litellm_guards.core import Json
 from litellm_guards.planning import set_limits
-from litellm_guards.planning.set_limits import SetLimits
+from litellm_guards.planning.attempt import Attempt
 from litellm_guards.prepare.limit import Overflow
-from litellm_guards.proxy import attach, relayed, routes, surrogates, timeouts
+from litellm_guards.proxy import attach, bypass, call_changes, surrogates
 from litellm_guards.proxy.caller import Caller, is_health_check, key_of, remember_key
-from litellm_guards.proxy.context import APIS, RequestContext, earlier_refusal, headers_of, note_refusal
-from litellm_guards.proxy.errors import ClientError, refused
-from litellm_guards.proxy.freeform import with_freeform_marked
+from litellm_guards.proxy.context import RequestContext, earlier_refusal
+from litellm_guards.proxy.internals import call_data
+from litellm_guards.proxy.internals.client_error import ClientError
 from litellm_guards.proxy.once import is_first
 from litellm_guards.proxy.registry import Registered, Registry
-from litellm_guards.proxy.routing import WindowFilter
+from litellm_guards.proxy.window_filter import WindowFilter
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api
@@ -31,6 +30,12 @@ from litellm_guards.wire.responses_output import summary_of
 
 
 class Guards(CustomLogger):
+    """The callback that the proxy's config names. LiteLLM calls its hooks in the order in which they stand here.
+
+    They pick a deployment with room, put the guard's transport under the call, and tell the client what it did. They
+    share a `RequestContext`. A fault in a hook leaves the request unguarded, unless a limit is set.
+    """
+
     def __init__(self, registry: Registry, starting: asyncio.Task[None] | None = None) -> None:
         super().__init__()
         self._registry = registry
@@ -39,17 +44,19 @@ class Guards(CustomLogger):
 
     async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: Json, call_type: str) -> None:
         """Once for each request, before routing."""
-        log.call_id.set(data.get("litellm_call_id"))
+        log.call_id.set(call_data.id_of(data))
         await surrogates.refuse_unless_guarded(self._registry, str(data.get("model")), user_api_key_dict)
+        api = call_data.APIS.get(call_type)
         try:
-            if call_type in APIS or call_type == routes.WEBSOCKET:
-                read_headers(headers_of(data))
-            if call_type in APIS:
-                RequestContext.begin(data, APIS[call_type], user_api_key_dict).cache.take(data)
+            if api or call_type == call_data.WEBSOCKET:
+                read_headers(call_data.headers_of(data))  # only to refuse a bad one
+            if api:
+                context = RequestContext.begin(data, api, user_api_key_dict)
+                context.cache.take(data)
             else:
                 remember_key(user_api_key_dict)
-            if call_type == relayed.PASS_THROUGH:
-                await relayed.check_pass_through(self._registry, data, Caller.of(user_api_key_dict))
+            if call_type == call_data.PASS_THROUGH:
+                await bypass.watch_pass_through(self._registry, data, Caller.of(user_api_key_dict))
         except SettingError as problem:
             raise ClientError(str(problem), "invalid_guards_header") from None
         except Exception:
@@ -64,119 +71,139 @@ class Guards(CustomLogger):
         parent_otel_span: Any = None,
     ) -> list[Json]:
         """For each attempt, before LiteLLM's own checks and its strategy pick one of these."""
-        if request_kwargs and (context := RequestContext.of(request_kwargs)):
-            request = request_kwargs | {"messages": messages} if context.api is Api.CHAT else request_kwargs
-            context.prepared.clear()
-            try:
-                context.alternatives.offer(model, healthy_deployments)
-                context.take_up(model, is_ours=self._are_all_enforced(healthy_deployments, request_kwargs))
-                await self._heal_before_checks(context, healthy_deployments)
-                if len(healthy_deployments) > 1:
-                    return await WindowFilter(self._registry, context, request, healthy_deployments).with_room()
-            except Exception:
-                logger.exception("guards: could not route a request by window")
+        request = request_kwargs or {}
+        context = RequestContext.of(request)
+        if context is None:
+            return healthy_deployments
+        if context.api is Api.CHAT:
+            request = request | {"messages": messages}
+
+        context.prepared.clear()
+        try:
+            context.alternatives.offer(model, healthy_deployments)
+            context.take_up(model, is_ours=self._are_all_enforced(healthy_deployments, request))
+            await self._heal_before_checks(context, healthy_deployments)
+            if len(healthy_deployments) > 1:
+                return await WindowFilter(self._registry, context, request, healthy_deployments).with_room()
+        except Exception:
+            logger.exception("guards: could not route a request by window")
         return healthy_deployments
 
     def _are_all_enforced(self, candidates: list[Json], request: Json) -> bool:
+        """Whether the guard will be in charge of the request, whichever candidate is picked."""
         if not candidates or request.get("api_base") or request.get("base_url"):
             return False
-        deployments = (target and target.deployment for target in map(self._registry.of_candidate, candidates))
-        return all(one and one.watcher.guarded and one.settings.mode == "enforce" for one in deployments)
+        for candidate in candidates:
+            target = self._registry.of_candidate(candidate)
+            if target is None or not target.deployment.watcher.guarded or target.deployment.settings.mode != "enforce":
+                return False
+        return True
 
     async def _heal_before_checks(self, context: RequestContext, candidates: list[Json]) -> None:
         """Under `enable_pre_call_checks` the router refuses by the published window, which may be stale."""
-        if self._registry.router.checks_windows:
-            targets = filter(None, map(self._registry.of_candidate, candidates))
-            checked = filter(self._registry.is_checked_by_router, targets)
-            await asyncio.gather(*(context.prepare(target).read_window() for target in checked))
+        if not self._registry.router.checks_windows:
+            return
+        targets = self._registry.of_candidates(candidates)
+        checked = [target for target in targets if self._registry.is_checked_by_router(target)]
+        await asyncio.gather(*(context.prepare(target).read_window() for target in checked))
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: Any) -> Json | None:
-        """For each attempt, after routing.
+        """For each attempt, after routing. Returns the call's new arguments, or None to leave them.
 
         LiteLLM serves Messages and Responses by translating them to chat, so such a call comes here once for each
         layer of that, the chat one last.
         """
         call_type = getattr(call_type, "value", "")
-        if kwargs.get("fallback_depth") and (why := earlier_refusal(kwargs)):
-            raise ClientError(why, set_limits.CODE)  # or a limit would be what sends a prompt to a hosted model
-        if (context := RequestContext.of(kwargs)) and context.waiting.has_left:
-            raise ClientError("the client has left", "client_closed_request")  # so that no fallback works for nobody
-        if context and (overflow := context.overflow_in_group_of(kwargs)) and not self._registry.of_call(kwargs):
-            raise ClientError(overflow.message, "context_length_exceeded")  # newer LiteLLM would try a hosted standby
+        self._refuse_further_attempt(kwargs)
         try:
-            if call_type in APIS:
+            if call_type in call_data.APIS:
                 return kwargs | await self._guard(kwargs, call_type)
-            if call_type in routes.TRANSLATED:
+            if call_type in call_data.TRANSLATED:
                 return kwargs | await self._have_translated(kwargs, call_type)
-            if routes.may_generate(call_type) and not is_health_check(key_of(kwargs)):
-                await self._refuse_if_limited(kwargs, lambda limits: routes.why_refuse(limits, kwargs, call_type))
+            if bypass.may_generate(call_type) and not is_health_check(key_of(kwargs)):
+                why_refuse = partial(bypass.why_refuse, call=kwargs, call_type=call_type)
+                await bypass.refuse_if_limited(self._registry, kwargs, why_refuse)
         except ClientError:
             raise
         except Exception:
             logger.exception("guards: a fault in the guard; this request goes unguarded unless a limit is set")
-            if context := RequestContext.of(kwargs):
-                context.attempt = None
-            with suppress(KeyError, AttributeError, TypeError):  # finding the deployment may be what failed
-                await self._refuse_if_limited(kwargs, lambda limits: limits.why_refuse(set_limits.FAULT))
+            await self._stand_down(kwargs)
         return None
 
+    def _refuse_further_attempt(self, kwargs: Json) -> None:
+        """Raises `ClientError` where LiteLLM is about to retry or fall back, and should not."""
+        # A limit must not be what sends a prompt to a hosted model.
+        if call_data.is_fallback(kwargs):
+            why = earlier_refusal(kwargs)
+            if why:
+                raise ClientError(why, set_limits.CODE)
+
+        context = RequestContext.of(kwargs)
+        if context is None:
+            return
+        # No fallback should work for nobody.
+        if context.waiting.has_left:
+            raise ClientError("the client has left", "client_closed_request")
+        # After an overflow, newer LiteLLM would try a hosted standby of the same group.
+        overflow = context.overflow_in_group_of(kwargs)
+        if overflow and not self._registry.of_call(kwargs):
+            raise ClientError(overflow.message, "context_length_exceeded")
+
     async def _guard(self, kwargs: Json, call_type: str) -> Json:
-        layer = APIS[call_type]
-        if context := RequestContext.of(kwargs):
-            context.attempt, context.is_ours = None, False
-            context.payload.clear(kwargs)
+        """The arguments that put this call under the guard. Empty where its deployment is not guarded."""
+        layer = call_data.APIS[call_type]
+        context = RequestContext.of(kwargs)
+        if context:
+            context.forget_last_attempt(kwargs)
         target = self._registry.of_call(kwargs)
         if target is None or kwargs.get("mock_response"):
             return {}
-        context = context or RequestContext.begin(kwargs, layer)
+        if context is None:  # LiteLLM makes this call itself, so no earlier hook has seen it
+            context = RequestContext.begin(kwargs, layer)
+
         attempt = context.prepare(target)
         if layer is Api.CHAT:  # the last layer, so a retry is a new attempt
             context.prepared.clear()
-        if not attempt.deployment.watcher.window.live:  # or else it is read beside the request
+        watcher = target.deployment.watcher
+        if not watcher.window.live:  # a window that is known is read again beside the request
             await attempt.read_window()
-        if not target.deployment.watcher.guarded:
+        if not watcher.guarded:
             return {}
+
         context.attempt = attempt
         attempt.has_fallback_for = partial(context.alternatives.have_room, self._registry, dict(kwargs))
         if layer is Api.CHAT and kwargs.get("tools"):
-            attempt.keep_tools(with_freeform_marked(kwargs["tools"]))
-        way = self._way_to_guard(target, kwargs, call_type)
+            attempt.keep_tools(call_changes.with_freeform_marked(kwargs["tools"]))
+
+        changes = bypass.way_to_guard(self._registry, target, kwargs, call_type)
         if not attempt.observes:
-            way |= self._wait_with(context, target, kwargs)
+            self._keep_client_waiting(context, target, kwargs)
+            changes |= call_changes.long_timeouts(kwargs, self._registry.params_of(target))
         endpoint = target.config.endpoint
-        leading = attach.lead_to_guard(attempt, endpoint, kwargs | way, layer, self._load, context.waiting)
-        return context.cache.attach(kwargs) | way | leading
+        changes |= attach.lead_to_guard(attempt, endpoint, kwargs | changes, layer, self._load, context.waiting)
+        return context.cache.attach(kwargs) | changes
 
-    def _wait_with(self, context: RequestContext, target: Registered, kwargs: Json) -> Json:
-        """Have the client, and LiteLLM too, wait for as long as this deployment takes."""
-        router, key, alternatives = self._registry.router, target.deployment.id, context.alternatives
-        context.take_up(target.deployment.name, is_ours=True)
-        context.waiting.found_down = partial(alternatives.found_down, key, context.caller.owner)
-        context.waiting.has_alternative = partial(alternatives.exist, self._registry, dict(kwargs), key)
-        return timeouts.as_on_chat(kwargs, (router.entry(key) or {}).get("litellm_params", {}))
-
-    def _way_to_guard(self, target: Registered, kwargs: Json, call_type: str) -> Json:
-        if target.deployment.settings.mode == "observe":
-            return {}
-        params = (self._registry.router.entry(target.deployment.id) or {}).get("litellm_params", {})
-        prefix = target.config.endpoint.prefix
-        return routes.as_configured(kwargs, params, prefix) | routes.through_chat(kwargs, call_type)
+    def _keep_client_waiting(self, context: RequestContext, target: Registered, kwargs: Json) -> None:
+        """Start the heartbeats, and let the transport ask whether a server that is down is worth a wait."""
+        deployment = target.deployment
+        context.take_up(deployment.name, is_ours=True)
+        alternatives = context.alternatives
+        context.waiting.found_down = partial(alternatives.found_down, deployment.id, context.caller.owner)
+        context.waiting.has_alternative = partial(alternatives.exist, self._registry, dict(kwargs), deployment.id)
 
     async def _have_translated(self, kwargs: Json, call_type: str) -> Json:
         target = self._registry.of_call(kwargs)
-        return self._way_to_guard(target, kwargs, call_type) if target and await _is_guarded(target) else {}
+        if target is None or not await target.is_guarded():
+            return {}
+        return bypass.way_to_guard(self._registry, target, kwargs, call_type)
 
-    async def _refuse_if_limited(self, kwargs: Json, why_refuse: Callable[[SetLimits], str | None]) -> None:
-        """For a batch, LiteLLM may take a deployment's address without saying whose it is."""
-        if kwargs.get("model") and (kwargs.get("model_info") or {}).get("id"):
-            targets = list(filter(None, [self._registry.of_call(kwargs)]))
-        else:
-            targets = [target for target in self._registry.all() if relayed.is_at(kwargs.get("api_base"), target)]
-        for target in targets:
-            limits = Caller.of(key_of(kwargs)).limits_on(target.deployment.settings)
-            if (why := why_refuse(limits)) and await _is_guarded(target):
-                note_refusal(kwargs, why)
-                raise refused(why, target.deployment.name)
+    async def _stand_down(self, kwargs: Json) -> None:
+        """After a fault in the guard. Raises `ClientError` if the request has a limit, which would now be lost."""
+        context = RequestContext.of(kwargs)
+        if context:
+            context.attempt = None
+        with suppress(KeyError, AttributeError, TypeError):  # finding the deployment may be what failed
+            await bypass.refuse_if_limited(self._registry, kwargs, lambda limits: limits.why_refuse(set_limits.FAULT))
 
     async def async_post_call_success_hook(self, data: Json, user_api_key_dict: Any, response: Any) -> None:
         """For a reply that is not streamed. SDKs refuse a reasoning item with no `summary`."""
@@ -199,13 +226,10 @@ class Guards(CustomLogger):
         attempt = context.attempt if context else None
         if attempt is None or attempt.stood_down or attempt.refusal:
             return None
-        if attempt.headers is not None:
-            return attempt.headers
-        was_cached = (getattr(data["litellm_logging_obj"], "caching_details", None) or {}).get("cache_hit")
-        if response is not None and not was_cached and is_first(attempt.deployment.id, "bypassed"):
-            name = printable(attempt.deployment.name)
-            logger.error("guards: %s is NOT guarded: LiteLLM sent its request past the guard's transport", name)
-        return None
+        headers = attempt.headers
+        if headers is None and response is not None and not call_data.was_answered_from_cache(data):
+            _log_bypassed(attempt)
+        return headers
 
     async def async_post_call_failure_hook(
         self, request_data: Json, original_exception: Exception, user_api_key_dict: Any, traceback_str: Any = None
@@ -213,19 +237,24 @@ class Guards(CustomLogger):
         """Take LiteLLM's wrapping off a refusal of ours, and give it the code that clients look for."""
         if getattr(original_exception, "status_code", None) != 400:
             return None
-        if overflow := Overflow.quoted_in(str(original_exception)):
-            headers = {"x-guards-context-window": str(overflow.window)}
-            error = ClientError(overflow.message, "context_length_exceeded", headers)
-        elif why := set_limits.refusal_quoted_in(str(original_exception)):
-            error = ClientError(why, set_limits.CODE)
-        else:
-            return None
-        vars(original_exception)["message"] = error.message  # /v1/messages ignores what is returned
+        error = _our_refusal_in(str(original_exception))
+        if error:
+            vars(original_exception)["message"] = error.message  # /v1/messages ignores what is returned
         return error
 
 
-async def _is_guarded(target: Registered) -> bool:
-    watcher = target.deployment.watcher
-    if not watcher.guarded:
-        await watcher.read_if_due()
-    return watcher.guarded
+def _log_bypassed(attempt: Attempt) -> None:
+    if is_first(attempt.deployment.id, "bypassed"):
+        name = printable(attempt.deployment.name)
+        logger.error("guards: %s is NOT guarded: LiteLLM sent its request past the guard's transport", name)
+
+
+def _our_refusal_in(text: str) -> ClientError | None:
+    overflow = Overflow.quoted_in(text)
+    if overflow:
+        headers = {"x-guards-context-window": str(overflow.window)}
+        return ClientError(overflow.message, "context_length_exceeded", headers)
+    why = set_limits.refusal_quoted_in(text)
+    if why:
+        return ClientError(why, set_limits.CODE)
+    return None

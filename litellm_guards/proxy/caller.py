@@ -10,6 +10,7 @@ from fastapi import Depends
 from litellm_guards.config import read_metadata
 from litellm_guards.core import Json
 from litellm_guards.planning.set_limits import SetLimits
+from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.features import HealthChecks, KeyDetails, KeyLimits, TeamLimits
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth, user_api_key_auth
 from litellm_guards.proxy.once import is_first
@@ -25,6 +26,8 @@ _key_of_route: ContextVar[UserAPIKeyAuth | None] = ContextVar("guards_key", defa
 
 @dataclass(frozen=True)
 class Caller:
+    """What the guard needs of a request's key: its names for the logs, its limits, and a digest to tell it by."""
+
     team: str | None = None
     key_alias: str | None = None
     settings: tuple[dict[str, Any], ...] = ()
@@ -47,8 +50,10 @@ class Caller:
         return cls(key.team_id, alias, settings, owner)
 
     def limits_on(self, operators: Settings, in_force: Settings | None = None) -> SetLimits:
-        """`in_force` is for a request whose headers count."""
-        return SetLimits.among(in_force or operators.with_headers({}, self.settings), operators, self.settings)
+        """The limits that hold for this key under a deployment's settings. Pass `in_force` where headers count too."""
+        if in_force is None:
+            in_force = operators.with_headers({}, self.settings)
+        return SetLimits.among(in_force, operators, self.settings)
 
 
 def is_health_check(key: UserAPIKeyAuth | None) -> bool:
@@ -60,23 +65,14 @@ def remember_key(key: UserAPIKeyAuth) -> None:
     _key_of_route.set(key)
 
 
-def own_metadata(call: Json) -> list[Json]:
-    """The metadata that LiteLLM keeps of a call. On Messages and Responses, `metadata` may be the client's instead."""
-    sections = (call.get(name) for name in ("litellm_metadata", "metadata"))
-    return [
-        section
-        for section in sections
-        if isinstance(section, dict) and isinstance(section.get("user_api_key_auth"), UserAPIKeyAuth)
-    ]
-
-
 def key_of(call: Json) -> UserAPIKeyAuth | None:
-    return next((section["user_api_key_auth"] for section in own_metadata(call)), _key_of_route.get())
+    return call_data.authenticated_key(call) or _key_of_route.get()
 
 
 def _settings_in(metadata: object, owner: str) -> dict[str, Any]:
-    values, problems = read_metadata(metadata.get("guards") if isinstance(metadata, dict) else None, owner)
-    for problem in map(str, problems):
-        if is_first(problem):
-            logger.error("guards: %s; it is ignored", printable(problem))
+    section = metadata.get("guards") if isinstance(metadata, dict) else None
+    values, problems = read_metadata(section, owner)
+    for problem in problems:
+        if is_first(str(problem)):
+            logger.error("guards: %s; it is ignored", printable(str(problem)))
     return values

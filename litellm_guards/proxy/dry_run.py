@@ -7,10 +7,7 @@ call, with a transport that keeps the body and goes no further, and without the 
 import asyncio
 import copy
 import json
-from datetime import datetime
-from functools import cache
-from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -18,6 +15,7 @@ from litellm_guards.core import Json
 from litellm_guards.proxy.attach import chat_client
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.internals.features import DryRunCalls
+from litellm_guards.proxy.internals.patches import silent_logging
 from litellm_guards.telemetry.record import Api
 
 NOWHERE = "dry-run://nowhere/v1"
@@ -42,30 +40,22 @@ def _capture(request: httpx.Request) -> httpx.Response:
     raise _Captured(request.content)
 
 
-@cache
-def _unlogged_type() -> type:
-    """A kind of logging object that tells no callback of the call."""
-
-    class Unlogged(DryRunCalls.logging):  # type: ignore[misc,valid-type]
-        def pre_call(self, *_: Any, **__: Any) -> None: ...
-
-        def failure_handler(self, *_: Any, **__: Any) -> None: ...
-
-        async def async_failure_handler(self, *_: Any, **__: Any) -> None: ...
-
-    return Unlogged
+class ChatRequest(NamedTuple):
+    body: Json
+    size: int
+    """In bytes."""
 
 
 class DryRuns:
-    """The dry runs of one request. Replicas that are configured alike share one."""
+    """The dry runs of one request, for routing or to count its tokens. Replicas that are configured alike share one."""
 
     def __init__(self, api: Api, request: Json) -> None:
         self._api = api
         self._request = _arguments_in(request)
-        self._made: dict[str, asyncio.Task[tuple[Json, int] | None]] = {}
+        self._made: dict[str, asyncio.Task[ChatRequest | None]] = {}
 
-    async def chat_request(self, litellm_params: Json, endpoint: Endpoint) -> tuple[Json, int] | None:
-        """The body and its size in bytes, or None where LiteLLM can't translate the request."""
+    async def chat_request(self, litellm_params: Json, endpoint: Endpoint) -> ChatRequest | None:
+        """None where LiteLLM can't translate the request."""
         if not DryRunCalls.is_on():
             return None
         own = _arguments_in(litellm_params)
@@ -76,20 +66,16 @@ class DryRuns:
         return await self._made[key]
 
 
-def _arguments_in(given: Json) -> Json:
-    return {name: given[name] for name in _ARGUMENTS if given.get(name) is not None}
-
-
-async def _dry_run(api: Api, arguments: Json, endpoint: Endpoint) -> tuple[Json, int] | None:
+async def _dry_run(api: Api, arguments: Json, endpoint: Endpoint) -> ChatRequest | None:
     arguments = copy.deepcopy(arguments)  # LiteLLM changes some in place
-    if isinstance(tools := arguments.get("tools"), list):
-        kept = [not (isinstance(tool, dict) and str(tool.get("type")).startswith(_RUN_BY_LITELLM)) for tool in tools]
-        arguments["tools"] = list(compress(tools, kept))
-    call: Any = DryRunCalls.chat
+    if isinstance(arguments.get("tools"), list):
+        arguments["tools"] = [tool for tool in arguments["tools"] if not _is_run_by_litellm(tool)]
     if api is not Api.CHAT:
-        call = DryRunCalls.messages if api is Api.MESSAGES else DryRunCalls.responses
         arguments["use_chat_completions_api"] = True
-    model = f"{endpoint.prefix if endpoint.uses_openai_sdk else 'hosted_vllm'}/{endpoint.model}"
+    prefix = endpoint.prefix if endpoint.uses_openai_sdk else "hosted_vllm"
+    model = f"{prefix}/{endpoint.model}"
+
+    call = _call_for(api)
     try:
         await call(
             model=model,
@@ -98,11 +84,28 @@ async def _dry_run(api: Api, arguments: Json, endpoint: Endpoint) -> tuple[Json,
             client=chat_client(endpoint, {}, httpx.MockTransport(_capture)),
             drop_params=True,
             cache={"no-cache": True, "no-store": True},
-            litellm_logging_obj=_unlogged_type()(model, [], False, "acompletion", datetime.now(), "dry-run", "dry-run"),
+            **silent_logging(model),
             **arguments,
         )
     except _Captured as captured:
-        return json.loads(captured.args[0]), len(captured.args[0])
+        content = captured.args[0]
+        return ChatRequest(json.loads(content), len(content))
     except Exception:  # the real call will meet the same error, and report it
         pass
     return None
+
+
+def _call_for(api: Api) -> Any:
+    if api is Api.MESSAGES:
+        return DryRunCalls.messages
+    if api is Api.RESPONSES:
+        return DryRunCalls.responses
+    return DryRunCalls.chat
+
+
+def _is_run_by_litellm(tool: object) -> bool:
+    return isinstance(tool, dict) and str(tool.get("type")).startswith(_RUN_BY_LITELLM)
+
+
+def _arguments_in(given: Json) -> Json:
+    return {name: given[name] for name in _ARGUMENTS if given.get(name) is not None}

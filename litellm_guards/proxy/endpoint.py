@@ -25,6 +25,8 @@ from litellm_guards.servers.server import Server
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A deployment's address and credentials. The registry works one out from each of the router's entries."""
+
     prefix: str
     model: str
     api_base: str | None = field(default=None, repr=False)
@@ -40,23 +42,26 @@ class Endpoint:
         prefix, model = split_model(params["model"], params.get("custom_llm_provider"))
         if prefix and prefix not in CHAT_PREFIXES:  # resolving some providers starts a log-in
             return cls(prefix, model)
+
         load_credentials_from_list(params)
-        api_base, api_key = params.get("base_url") or params.get("api_base"), params.get("api_key")
+        api_base = params.get("base_url") or params.get("api_base")
+        api_key = params.get("api_key")
         with suppress(BadRequestError):
-            _, prefix, own_key, api_base = get_llm_provider(model, prefix or None, api_base, api_key)
-            api_key = api_key or own_key
-        if prefix == "openai":
-            in_environment = get_secret_str("OPENAI_BASE_URL") or get_secret_str("OPENAI_API_BASE")
-            api_base = api_base or Defaults.api_base or in_environment
-        if prefix in BY_PREFIX:
-            api_base = Defaults.api_base or api_base or get_secret_str("OLLAMA_API_BASE") or OllamaChat.default_base
-        if prefix == OllamaChat.prefix:
-            api_key = api_key or Defaults.ollama_key or get_secret_str("OLLAMA_API_KEY") or Defaults.api_key
-        elif prefix not in BY_PREFIX:
-            api_key = api_key or Defaults.api_key or Defaults.openai_key or get_secret_str("OPENAI_API_KEY")
-        headers = {**(params.get("headers") or Defaults.headers or {}), **(params.get("extra_headers") or {})}
-        own = {name: params.get(name) for name in BY_PREFIX.get(prefix, Backend).reads_params}
-        return cls(prefix, model, api_base, api_key, headers, params.get("ssl_verify"), own)
+            _, prefix, providers_key, api_base = get_llm_provider(model, prefix or None, api_base, api_key)
+            api_key = api_key or providers_key
+
+        headers = params.get("headers") or Defaults.headers or {}
+        extra_headers = params.get("extra_headers") or {}
+        backend = BY_PREFIX.get(prefix, Backend)
+        return cls(
+            prefix,
+            model,
+            api_base=_api_base_for(prefix, api_base),
+            api_key=api_key or _default_key_for(prefix),
+            extra_headers={**headers, **extra_headers},
+            ssl_verify=params.get("ssl_verify"),
+            backend_params={name: params.get(name) for name in backend.reads_params},
+        )
 
     @property
     def uses_openai_sdk(self) -> bool:
@@ -77,5 +82,26 @@ class Endpoint:
         return get_async_httpx_client(self.prefix, tls, Defaults.aiohttp_session).client
 
     def server(self) -> Server:
-        base, headers = str(self.api_base), self.extra_headers
-        return Server.at(base, self.model, self.api_key, headers, self.pool, self.prefix, self.backend_params)
+        base = str(self.api_base)
+        return Server.at(
+            base, self.model, self.api_key, self.extra_headers, self.pool, self.prefix, self.backend_params
+        )
+
+
+def _api_base_for(prefix: str, configured: str | None) -> str | None:
+    """Each line has LiteLLM's own order of precedence."""
+    if prefix == "openai":
+        return configured or Defaults.api_base or get_secret_str("OPENAI_BASE_URL") or get_secret_str("OPENAI_API_BASE")
+    if prefix in BY_PREFIX:
+        return Defaults.api_base or configured or get_secret_str("OLLAMA_API_BASE") or OllamaChat.default_base
+    return configured
+
+
+def _default_key_for(prefix: str) -> str | None:
+    """For a deployment that has no key. Each line has LiteLLM's own order of precedence."""
+    key: str | None = None
+    if prefix == OllamaChat.prefix:
+        key = Defaults.ollama_key or get_secret_str("OLLAMA_API_KEY") or Defaults.api_key
+    elif prefix not in BY_PREFIX:
+        key = Defaults.api_key or Defaults.openai_key or get_secret_str("OPENAI_API_KEY")
+    return key

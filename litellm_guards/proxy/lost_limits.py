@@ -11,12 +11,13 @@ from fastapi import Depends, FastAPI, Request
 
 from litellm_guards.planning import set_limits
 from litellm_guards.planning.set_limits import SetLimits
+from litellm_guards.proxy.access import is_admin, targets_behind
 from litellm_guards.proxy.caller import Caller
 from litellm_guards.proxy.endpoint import Endpoint
-from litellm_guards.proxy.errors import refused
+from litellm_guards.proxy.internals import call_data
+from litellm_guards.proxy.internals.client_error import refused
 from litellm_guards.proxy.internals.features import KeyLimits, TeamLimits
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth, user_api_key_auth
-from litellm_guards.proxy.models import is_admin, targets_behind
 from litellm_guards.proxy.registry import Registry
 from litellm_guards.settings import Settings
 
@@ -64,7 +65,7 @@ class LostLimits:
 
     @property
     def exist(self) -> bool:
-        return bool(self._lost) or not (TeamLimits.is_on() and KeyLimits.is_on())
+        return bool(self._lost) or not _are_limits_readable()
 
     def refuse_after_authentication(self, app: FastAPI, registry: Registry) -> None:
         authenticate = app.dependency_overrides.get(user_api_key_auth, user_api_key_auth)
@@ -87,9 +88,12 @@ class LostLimits:
         if not self.exist or settings.mode != "enforce":
             return None
         route, key = _authenticated.get() or (None, hooks_key)
+        if key is not None and _may_have_unreadable_limits(key):
+            return f"This request is refused, because its limits can't be read on {_WHERE} ({set_limits.CODE})."
+
         uses_openai_sdk = route is not Route.PASS_THROUGH and endpoint.uses_openai_sdk
         lost = self._lost.get((route or Route.CHAT, uses_openai_sdk), set())
-        return _why_unreadable(key) or _limits_set_by(lost, key, settings).why_refuse(_WHERE)
+        return _limits_set_by(lost, key, settings).why_refuse(_WHERE)
 
     async def _check(self, registry: Registry, request: Request, route: Route, key: UserAPIKeyAuth) -> None:
         if route is not Route.PASS_THROUGH:
@@ -101,9 +105,7 @@ class LostLimits:
         for target in targets:
             deployment = target.deployment
             why = self.why_refuse(deployment.settings, target.config.endpoint, key)
-            if why and not deployment.watcher.guarded:
-                await deployment.watcher.read_if_due()
-            if why and deployment.watcher.guarded:
+            if why and await target.is_guarded():
                 raise refused(why, deployment.name)
 
 
@@ -118,24 +120,26 @@ def _limits_set_by(sources: set[Source], key: UserAPIKeyAuth | None, settings: S
     return SetLimits.among(settings.with_headers({}, metadata), operators, metadata)
 
 
-def _why_unreadable(key: UserAPIKeyAuth | None) -> str | None:
+def _are_limits_readable() -> bool:
+    return TeamLimits.is_on() and KeyLimits.is_on()
+
+
+def _may_have_unreadable_limits(key: UserAPIKeyAuth) -> bool:
     """Where LiteLLM has moved the field that holds a limit, whoever might have one is refused."""
-    if key is None or (TeamLimits.is_on() and KeyLimits.is_on()):
-        return None
+    if _are_limits_readable():
+        return False
+    if not TeamLimits.is_on() and key.team_id:
+        return True
+    if not KeyLimits.is_on() and not is_admin(key):
+        return True
+    # Any other key is refused only if a field that we don't know has a `guards` section.
     readable = (TeamLimits.metadata_of(key), KeyLimits.metadata_of(key))
-    sections = [value for value in vars(key).values() if isinstance(value, dict) and value not in readable]
-    may_have_limits = (
-        any("guards" in section for section in sections)
-        or (not TeamLimits.is_on() and key.team_id)
-        or (not KeyLimits.is_on() and not is_admin(key))
-    )
-    if not may_have_limits:
-        return None
-    return f"This request is refused, because its limits can't be read on {_WHERE} ({set_limits.CODE})."
+    others = [value for value in vars(key).values() if isinstance(value, dict) and value not in readable]
+    return any("guards" in section for section in others)
 
 
 def _route_of(request: Request) -> Route | None:
-    if "pass_through" in getattr(request.scope.get("endpoint"), "__module__", ""):
+    if call_data.is_pass_through_route(request.scope.get("endpoint")):
         return Route.PASS_THROUGH
     path = request.url.path.rstrip("/")
     for route in Route:

@@ -28,6 +28,7 @@ _ABOUT_PARAMETERS = ("drop_params", "additional_drop_params", "allowed_openai_pa
 def lead_to_guard(
     guard_over: Callable[..., httpx.AsyncBaseTransport], endpoint: Endpoint, kwargs: Json, observes: bool
 ) -> Json:
+    """The call's new arguments. `guard_over` makes the guard's transport, over a pool."""
     if observes:
         return {"client": Handler(transport=Observed(guard_over, endpoint.pool()))}
     try:
@@ -57,10 +58,12 @@ class _InlineImages(httpx.AsyncBaseTransport):
     """Ollama takes no image by its URL. Under `ollama/` LiteLLM downloads it, so it is still asked to."""
 
     def __init__(self, guard: httpx.AsyncBaseTransport, pool: httpx.AsyncClient) -> None:
-        self._guard, self._pool = guard, pool
+        self._guard = guard
+        self._pool = pool
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if b'"image_url"' in (content := await request.aread()):
+        content = await request.aread()
+        if b'"image_url"' in content:
             body = json.loads(content)
             try:
                 messages = await RemoteImages.inline(body["messages"], should_inline=RemoteImages.is_remote)
@@ -72,19 +75,30 @@ class _InlineImages(httpx.AsyncBaseTransport):
 
 def _as_litellm_sends(endpoint: Endpoint, kwargs: Json) -> Json:
     """The request that LiteLLM would make for Ollama, less what the guard takes from the OpenAI one."""
-    model = endpoint.model
+    optional = _translated_parameters(endpoint, kwargs)
+    extra_body = optional.pop("extra_body", None) or {}
+    fields = OllamaPrefixes.chat_config().transform_request(endpoint.model, [], optional, {}, {}) | extra_body
+    # LiteLLM takes a flag of its own, which our route for Responses sets, for an option.
+    fields["options"] = {name: value for name, value in fields["options"].items() if not name.startswith("_")}
+
+    taken = ["model", "messages", "stream"]
+    if kwargs.get("tools"):
+        taken.append("tools")
+    return {name: value for name, value in fields.items() if name not in taken}
+
+
+def _translated_parameters(endpoint: Endpoint, kwargs: Json) -> Json:
+    """The call's parameters under Ollama's names."""
     names = [name for name in OllamaPrefixes.openai_parameters if name not in _ABOUT_THE_CONNECTION]
     params: Json = {name: kwargs[name] for name in (*names, *_ABOUT_PARAMETERS) if name in kwargs}
     params |= OllamaPrefixes.other_parameters(kwargs)
-    params |= {"model": model, "custom_llm_provider": OllamaChat.prefix}
-    # Under `ollama_chat/` LiteLLM makes this one `repeat_penalty`, which has another scale.
-    penalty = params.pop("frequency_penalty", None) if endpoint.prefix == OllamaGenerate.prefix else None
-    optional = OllamaPrefixes.translate_parameters(**params)
+    params |= {"model": endpoint.model, "custom_llm_provider": OllamaChat.prefix}
+
+    # The translation for `ollama_chat/` makes this `repeat_penalty`, which has another scale. `ollama/` keeps it.
+    penalty = None
+    if endpoint.prefix == OllamaGenerate.prefix:
+        penalty = params.pop("frequency_penalty", None)
+    translated: Json = OllamaPrefixes.translate_parameters(**params)
     if penalty is not None:
-        optional["frequency_penalty"] = penalty
-    extra_body = optional.pop("extra_body", None) or {}
-    fields = OllamaPrefixes.chat_config().transform_request(model, [], optional, {}, {}) | extra_body
-    # LiteLLM takes a flag of its own, which our route for Responses sets, for an option.
-    fields["options"] = {name: value for name, value in fields["options"].items() if not name.startswith("_")}
-    taken = ("model", "messages", "stream", *(["tools"] if kwargs.get("tools") else []))
-    return {name: value for name, value in fields.items() if name not in taken}
+        translated["frequency_penalty"] = penalty
+    return translated

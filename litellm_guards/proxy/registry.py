@@ -1,8 +1,10 @@
 """The guard's own state for each of the router's entries. Models come, change and go while the proxy runs."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
@@ -13,6 +15,7 @@ from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.deployments.liveness import Liveness
 from litellm_guards.prepare.effort import asked_effort
 from litellm_guards.proxy.endpoint import Endpoint
+from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.router import PUBLISHED_WINDOW, Router
 from litellm_guards.proxy.once import is_first
 from litellm_guards.servers import scope
@@ -43,43 +46,74 @@ class Registered:
     deployment: Deployment
     config: EntryConfig
 
+    async def is_guarded(self) -> bool:
+        """That may depend on what kind of server it has, so the server is asked if need be."""
+        watcher = self.deployment.watcher
+        if not watcher.guarded:
+            await watcher.read_if_due()
+        return watcher.guarded
 
-_Built = tuple[EntryConfig, Registered | None]
+
+class _Built(NamedTuple):
+    config: EntryConfig
+    target: Registered | None
+    """None where that config leaves the deployment out."""
 
 
 class Registry:
+    """Finds the guard's `Deployment` for an entry of LiteLLM's router, and builds one where it is new or has changed.
+
+    A worker has one, for the hooks and the routes. It writes each live window back to the router's entry.
+    """
+
     def __init__(self, router: Router, settings: Settings, telemetry: Telemetry) -> None:
         self.router = router
         self._settings = settings
         self._telemetry = telemetry
         self._by_id: OrderedDict[str, _Built] = OrderedDict()
         self._wildcard_matches: dict[str, LRUCache[str, _Built]] = {}
-        self._liveness = Liveness(telemetry.metrics, lambda: [one.deployment for one in self._with_wildcards()])
+        self._liveness = Liveness(telemetry.metrics, self._deployments)
 
     def all(self) -> list[Registered]:
         """Without wildcards, which have no single window."""
-        return [one for one in self._with_wildcards() if not one.config.is_wildcard]
+        return [target for target in self._with_wildcards() if not target.config.is_wildcard]
 
     def _with_wildcards(self) -> list[Registered]:
-        return list(filter(None, map(self._of_entry, self.router.entries())))
+        targets = [self._of_entry(entry) for entry in self.router.entries()]
+        return [target for target in targets if target]
+
+    def _deployments(self) -> list[Deployment]:
+        return [target.deployment for target in self._with_wildcards()]
+
+    def of_call(self, kwargs: Json) -> Registered | None:
+        """The deployment that the router chose, unless the caller has sent the request elsewhere."""
+        target = self._find(call_data.chosen_deployment_id(kwargs), kwargs["model"])
+        if target and target.config.endpoint.is_target_of(kwargs):
+            return target
+        return None
 
     def of_candidate(self, candidate: Json) -> Registered | None:
         """The router offers copies of its entries, under an alias's name or with a wildcard's match filled in."""
         return self._find(candidate["model_info"]["id"], candidate["litellm_params"]["model"])
 
-    def of_call(self, kwargs: Json) -> Registered | None:
-        """The deployment that the router chose, unless the caller has sent the request elsewhere."""
-        info = kwargs.get("model_info") or (kwargs.get("litellm_metadata") or {}).get("model_info") or {}
-        target = self._find(info.get("original_model_id") or info.get("id") or "", kwargs["model"])
-        return target if target and target.config.endpoint.is_target_of(kwargs) else None
+    def of_candidates(self, candidates: Iterable[Json]) -> list[Registered]:
+        """Without those that their config leaves out."""
+        targets = [self.of_candidate(candidate) for candidate in candidates]
+        return [target for target in targets if target]
+
+    def params_of(self, target: Registered) -> Json:
+        """Its `litellm_params`. Empty where it has just been removed."""
+        entry = self.router.entry(target.deployment.id)
+        return entry["litellm_params"] if entry else {}
 
     def is_checked_by_router(self, target: Registered) -> bool:
         """Whether the router would itself refuse a prompt that it takes to be too long for this deployment."""
         if not self.router.checks_windows:
             return False
         entry = self.router.entry(target.deployment.id)
-        has_its_own = entry is not None and entry["model_info"].get("max_input_tokens")
-        return bool(has_its_own) or self.router.has_window_for(target.config.name, target.deployment.id)
+        if entry is not None and entry["model_info"].get("max_input_tokens"):
+            return True
+        return self.router.has_window_for(target.config.name, target.deployment.id)
 
     def _forget_removed(self) -> None:
         """LiteLLM has no hook for a removal. Each look-up adds one entry at most and checks two, so none piles up."""
@@ -93,42 +127,57 @@ class Registry:
     def _find(self, id: str, model: str) -> Registered | None:
         self._forget_removed()
         entry = self.router.entry(id)
-        target = self._of_entry(entry) if entry else None
-        if entry is None or target is None or not target.config.is_wildcard:
-            return target
-        model = model.removeprefix(f"{target.config.endpoint.prefix}/")
-        config = replace(target.config, endpoint=replace(target.config.endpoint, model=model))
-        matches = self._wildcard_matches.setdefault(id, LRUCache(MOST_WILDCARD_MODELS))
-        built = matches[model] = self._kept(matches.get(model), entry, config)
-        return built[1]
+        if not entry:
+            return None
+        target = self._of_entry(entry)
+        if target and target.config.is_wildcard:
+            return self._of_wildcard_match(entry, target.config, model)
+        return target
+
+    def _of_wildcard_match(self, entry: Json, wildcard: EntryConfig, model: str) -> Registered | None:
+        """Each model that a wildcard matches has a window, and so a deployment, of its own."""
+        model = model.removeprefix(f"{wildcard.endpoint.prefix}/")
+        config = replace(wildcard, endpoint=replace(wildcard.endpoint, model=model))
+        matches = self._wildcard_matches.setdefault(entry["model_info"]["id"], LRUCache(MOST_WILDCARD_MODELS))
+        built = self._kept(matches.get(model), entry, config)
+        matches[model] = built
+        return built.target
 
     def _of_entry(self, entry: Json) -> Registered | None:
-        info, params = entry["model_info"], entry["litellm_params"]
-        config = EntryConfig(
-            entry["model_name"],
-            Endpoint.of(params),
-            info.get("guards"),
-            client_limit(params),
-            asked_effort(params),
-            whole_number(self.router.configured(entry, PUBLISHED_WINDOW)) or None,
-            "*" in params["model"],
+        entry_id = entry["model_info"]["id"]
+        built = self._kept(self._by_id.get(entry_id), entry, self._config_of(entry))
+        self._by_id[entry_id] = built
+        if built.target:
+            self._publish(built.target.deployment)  # an edit of the model makes LiteLLM write its entry anew
+        return built.target
+
+    def _config_of(self, entry: Json) -> EntryConfig:
+        params = entry["litellm_params"]
+        return EntryConfig(
+            name=entry["model_name"],
+            endpoint=Endpoint.of(params),
+            guards=entry["model_info"].get("guards"),
+            own_limit=client_limit(params),
+            own_effort=asked_effort(params),
+            window=whole_number(self.router.configured(entry, PUBLISHED_WINDOW)) or None,
+            is_wildcard="*" in params["model"],
         )
-        _, target = self._by_id[info["id"]] = self._kept(self._by_id.get(info["id"]), entry, config)
-        if target:
-            self._publish(target.deployment)  # an edit of the model makes LiteLLM write its entry anew
-        return target
 
     def _kept(self, built: _Built | None, entry: Json, config: EntryConfig) -> _Built:
         """What was built before, unless its config has changed."""
-        return built if built and built[0] == config else (config, self._build(entry, config))
+        if built and built.config == config:
+            return built
+        return _Built(config, self._build(entry, config))
 
     def _build(self, entry: Json, config: EntryConfig) -> Registered | None:
-        info, endpoint = entry["model_info"], config.endpoint
+        info = entry["model_info"]
+        endpoint = config.endpoint
         settings, problems = entry_settings(self._settings, entry)
         for problem in problems:
             if is_first(info["id"], str(problem)):
                 log.logger.error("guards: %s; its default applies", printable(str(problem)))
-        if reason := scope.why_left_out(endpoint.prefix, endpoint.api_base, info, settings.mode):
+        reason = scope.why_left_out(endpoint.prefix, endpoint.api_base, info, settings.mode)
+        if reason:
             log.left_out(config.name, reason)
             return None
         deployment = Deployment(
@@ -157,14 +206,19 @@ class Registry:
 
     def _publish(self, deployment: Deployment) -> None:
         """Show the live window in `/v1/model/info`."""
-        _, target = self._by_id.get(deployment.id, (None, None))
+        built = self._by_id.get(deployment.id)
+        target = built.target if built else None
         if target is None or target.deployment is not deployment:  # a wildcard's match, or one since built anew
             return
-        tokens, entry = deployment.watcher.window.tokens, self.router.entry(deployment.id)
-        if not (tokens and entry and deployment.watcher.guarded):
-            return
-        if self.router.checks_windows and (
-            deployment.settings.mode == "observe" or not self.is_checked_by_router(target)
-        ):
-            return  # the value would arm the router's own refusals, or change them
-        self.router.write(entry, PUBLISHED_WINDOW, tokens)
+        tokens = deployment.watcher.window.tokens
+        entry = self.router.entry(deployment.id)
+        if tokens and entry and deployment.watcher.guarded and self._may_publish(target):
+            self.router.write(entry, PUBLISHED_WINDOW, tokens)
+
+    def _may_publish(self, target: Registered) -> bool:
+        """Under `enable_pre_call_checks`, the router refuses prompts by the published window."""
+        if not self.router.checks_windows:
+            return True
+        if target.deployment.settings.mode == "observe":  # which must change no refusal
+            return False
+        return self.is_checked_by_router(target)  # we correct the router's check, but never turn it on

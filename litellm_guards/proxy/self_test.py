@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any
 from unittest.mock import Mock, patch
 
@@ -67,8 +68,10 @@ class _Fault:
 
     def __str__(self) -> str:
         where = f"{self.route} under {self.prefix}/" if self.prefix else self.route
-        consequence = "; requests under such a limit are refused there" if self.lost - {Source.HEADER} else ""
-        return f"the self-test failed: on {where}, {self.what}{consequence}"
+        sentence = f"the self-test failed: on {where}, {self.what}"
+        if self.lost - {Source.HEADER}:
+            sentence += "; requests under such a limit are refused there"
+        return sentence
 
 
 class _Witness(CustomLogger):
@@ -96,14 +99,18 @@ def run() -> list[str]:
     except Exception as error:
         return [f"the self-test failed: it could not run ({error!r})"]
 
-    unguarded = {(fault.route, fault.prefix) for fault in faults if Source.OPERATOR in fault.lost}
-    apis = (Route.CHAT, Route.MESSAGES, Route.RESPONSES)
-    if all((route, prefix) in unguarded for route in apis for prefix in _PREFIXES):
+    if _is_nothing_guarded(faults):
         raise IncompatibleLiteLLM("sends every request past the guard")
     for fault in faults:
         uses_openai_sdk = fault.prefix is not None and Endpoint(fault.prefix, "").uses_openai_sdk
         lost_limits.add(fault.route, fault.lost, uses_openai_sdk=uses_openai_sdk)
-    return list(map(str, faults))
+    return [str(fault) for fault in faults]
+
+
+def _is_nothing_guarded(faults: list[_Fault]) -> bool:
+    unguarded = {(fault.route, fault.prefix) for fault in faults if Source.OPERATOR in fault.lost}
+    apis = (Route.CHAT, Route.MESSAGES, Route.RESPONSES)
+    return unguarded.issuperset(product(apis, _PREFIXES))
 
 
 @contextmanager
@@ -123,7 +130,7 @@ async def _faults() -> list[_Fault]:
     server = httpx.AsyncClient(transport=httpx.MockTransport(_long_answer), trust_env=False)
     faults = []
     with (
-        proxy_with_only(list(map(_model, _PREFIXES)), [Guards(registry), witness]),
+        proxy_with_only([_model(prefix) for prefix in _PREFIXES], [Guards(registry), witness]),
         patch.dict(Proxy.app.dependency_overrides, {user_api_key_auth: lambda: key}),
         patch.object(scope, "why_left_out", return_value=None),  # NOWHERE is no HTTP address
         patch.object(Endpoint, "pool", lambda _: server),
@@ -135,7 +142,7 @@ async def _faults() -> list[_Fault]:
             faults.append(await _try_stream())
         if PassThroughTest.is_on():
             faults.append(await _try_pass_through())
-    return list(filter(None, faults))
+    return [fault for fault in faults if fault]
 
 
 def _model(prefix: str) -> Json:
@@ -159,9 +166,12 @@ async def _try_route(route: Route, prefix: str, witness: _Witness) -> _Fault | N
         asking.cancel()  # an error would be logged as a call, and a reply would take time
         raise asyncio.CancelledError
 
+    def stopping_transport(attempt: Attempt, *_: Any, **__: Any) -> httpx.MockTransport:
+        return httpx.MockTransport(partial(stop, attempt))
+
     witness.has_seen_send = False
     body = _BODIES[route] | {"model": _model(prefix)["model_name"]}
-    with patch.object(attach, "GuardTransport", lambda attempt, *_, **__: httpx.MockTransport(partial(stop, attempt))):
+    with patch.object(attach, "GuardTransport", stopping_transport):
         asking = asyncio.create_task(_post(Proxy.app, route, body))
         [reply] = await asyncio.gather(asking, return_exceptions=True)
 
@@ -186,7 +196,10 @@ def _long_answer(request: httpx.Request) -> httpx.Response:
     deltas: list[Json] = [{"delta": {"content": f"{number} "}} for number in range(limit)]
     deltas.append({"delta": {}, "finish_reason": "length"})
     envelope = {"id": "chatcmpl-0", "object": "chat.completion.chunk", "created": 1, "model": "guards-self-test"}
-    events = [f"data: {json.dumps(envelope | {'choices': [{'index': 0, **delta}]})}\n\n" for delta in deltas]
+    events = []
+    for delta in deltas:
+        chunk = envelope | {"choices": [{"index": 0, **delta}]}
+        events.append(f"data: {json.dumps(chunk)}\n\n")
     return httpx.Response(200, headers={"content-type": "text/event-stream"}, text="".join(events))
 
 
@@ -194,8 +207,11 @@ async def _try_stream() -> _Fault | None:
     """Follow a streamed reply all the way back. The client must get it cut at the key's limit."""
     prefix = "hosted_vllm"
     reply = await _post(Proxy.app, Route.CHAT, _HELLO | {"model": _model(prefix)["model_name"], "stream": True})
-    chunks = [json.loads(line.removeprefix("data: ")) for line in reply.text.split("\n") if line.startswith("data: {")]
-    choices = [choice for chunk in chunks for choice in chunk.get("choices") or ()]
+    choices: list[Json] = []
+    for line in reply.text.split("\n"):
+        if line.startswith("data: {"):
+            chunk = json.loads(line.removeprefix("data: "))
+            choices += chunk.get("choices") or ()
     words = "".join(choice["delta"].get("content") or "" for choice in choices).split()
     if len(words) > _LIMIT:
         return _Fault(Route.CHAT, prefix, "a streamed reply ran past its limit", set(Source))

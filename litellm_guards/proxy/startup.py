@@ -7,18 +7,16 @@ from litellm_guards.config import SettingError, base_settings, setting_problems
 from litellm_guards.core import Json
 from litellm_guards.proxy import compatibility, self_test
 from litellm_guards.proxy.callback import Guards
-from litellm_guards.proxy.count_tokens import add_count_route
 from litellm_guards.proxy.internals.features import Middleware, Proxy
 from litellm_guards.proxy.internals.patches import at_shutdown, isolate_stream_finalizer
 from litellm_guards.proxy.internals.router import Router
 from litellm_guards.proxy.keepalive import keep_clients_waiting
 from litellm_guards.proxy.lost_limits import lost_limits
-from litellm_guards.proxy.metrics import serve_metrics
-from litellm_guards.proxy.queue import add_queue_route
+from litellm_guards.proxy.overrides import add_count_route, add_queue_route
 from litellm_guards.proxy.registry import Registry
+from litellm_guards.proxy.scrape import serve_metrics
+from litellm_guards.proxy.status import add_turns_route, add_window_routes
 from litellm_guards.proxy.surrogates import mend_half_surrogates
-from litellm_guards.proxy.turns import add_turns_route
-from litellm_guards.proxy.windows import add_window_routes
 from litellm_guards.store import proxys_store
 from litellm_guards.telemetry import Telemetry
 from litellm_guards.telemetry.log import logger
@@ -31,7 +29,8 @@ def start() -> Guards:
     settings, problems, unknown = base_settings(config.get("callback_settings"))
     for variable in unknown:
         logger.warning("guards: %s is no setting, and is ignored", printable(variable))
-    if problems := problems + setting_problems(settings, config.get("model_list") or []):
+    problems += setting_problems(settings, config.get("model_list") or [])
+    if problems:
         raise SettingError("; ".join(map(str, problems)))
 
     telemetry = Telemetry(serve_metrics(Proxy.app, config), settings.turn_log, proxys_store())

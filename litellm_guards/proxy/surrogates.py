@@ -14,9 +14,9 @@ import orjson
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from litellm_guards.proxy.errors import ClientError
+from litellm_guards.proxy.access import targets_behind
+from litellm_guards.proxy.internals.client_error import ClientError
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth
-from litellm_guards.proxy.models import targets_behind
 from litellm_guards.proxy.registry import Registry
 
 # Pass-through routes end in the same words, and their bodies go to hosted providers.

@@ -61,7 +61,8 @@ class Feature:
 
     @classmethod
     def names(cls) -> list[Name]:
-        return [*(value for value in vars(cls).values() if isinstance(value, Name)), *cls.also_needs]
+        own = [value for value in vars(cls).values() if isinstance(value, Name)]
+        return [*own, *cls.also_needs]
 
     @classmethod
     def missing(cls) -> list[str]:

@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import Context
+from datetime import datetime
+from functools import cache
 from typing import Any
 from unittest.mock import AsyncMock, Mock, patch
 
@@ -11,16 +13,18 @@ import litellm
 from litellm.proxy import proxy_server
 
 from litellm_guards.core import Json
-from litellm_guards.proxy.internals.features import RoutesForAllKeys, SelfTest, Shutdown, StreamFinalizer
+from litellm_guards.proxy.internals.features import DryRunCalls, RoutesForAllKeys, SelfTest, Shutdown, StreamFinalizer
 from litellm_guards.proxy.internals.required import AsyncHTTPHandler, CustomLogger
 
 
 class Handler(AsyncHTTPHandler):
-    """LiteLLM's HTTP handler, for one that holds a single turn."""
+    """LiteLLM's HTTP handler, as `attach` makes one for a single turn."""
 
     async def post(self, *args: Any, **kwargs: Any) -> Any:
-        """LiteLLM keeps `self` in a global until the streamed response is freed. A failed turn's traceback leads
-        from `self` back to that response, so neither would ever be. Our streams don't need their handler kept.
+        """Post without being kept alive by the response.
+
+        LiteLLM keeps the handler in a global until its streamed response is freed. A failed turn's traceback leads
+        from the handler back to that response, so neither would ever be freed. Our streams don't need their handler.
         """
         return await AsyncHTTPHandler.post(weakref.proxy(self), *args, **kwargs)
 
@@ -32,6 +36,24 @@ def isolate_stream_finalizer() -> None:
     if StreamFinalizer.is_on():
         finalize = StreamFinalizer.finalize
         StreamFinalizer.stream_type.__del__ = lambda stream: Context().run(finalize, stream)
+
+
+def silent_logging(model: str) -> dict[str, object]:
+    """For a dry run: the argument that gives a call a logging object which tells no callback of it."""
+    logging = _silent_logging_type()(model, [], False, "acompletion", datetime.now(), "dry-run", "dry-run")
+    return {"litellm_logging_obj": logging}
+
+
+@cache
+def _silent_logging_type() -> type:
+    class SilentLogging(DryRunCalls.logging):  # type: ignore[misc,valid-type]
+        def pre_call(self, *_: Any, **__: Any) -> None: ...
+
+        def failure_handler(self, *_: Any, **__: Any) -> None: ...
+
+        async def async_failure_handler(self, *_: Any, **__: Any) -> None: ...
+
+    return SilentLogging
 
 
 def open_to_all_keys(path: str) -> None:

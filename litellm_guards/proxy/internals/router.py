@@ -5,13 +5,20 @@ An entry is one deployment of its model list, as the router's own live dict.
 """
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from litellm_guards.core import Json
 from litellm_guards.proxy.internals.features import HAS_REGISTRY, Proxy, PublishedWindow, RouterSettings
 
 Field = tuple[Literal["model_info", "litellm_params"], str]
 PUBLISHED_WINDOW: Field = ("model_info", "max_input_tokens")
+
+
+class _Write(NamedTuple):
+    """One field of an entry that the guard has written over."""
+
+    operators: object
+    ours: object
 
 
 def order_of(entry: Json) -> object:
@@ -23,8 +30,8 @@ class Router:
     """Whichever router the proxy has now. It has none at first, and none while it has no models."""
 
     def __init__(self) -> None:
-        self._overwritten: dict[str, dict[Field, tuple[object, object]]] = {}
-        """For each entry, the operator's value and then ours, of each field that we wrote to."""
+        self._writes: dict[str, dict[Field, _Write]] = {}
+        """By the id of the entry."""
         self._intercepted: object = None
 
     @property
@@ -57,12 +64,14 @@ class Router:
     def entries(self) -> list[Json]:
         if not self.exists:
             return []
-        return list(self._live.registry().all() if HAS_REGISTRY else self._live.model_list)
+        if HAS_REGISTRY:
+            return list(self._live.registry().all())
+        return list(self._live.model_list)
 
     def entry(self, id: str) -> Json | None:
         if not self.exists:
             return None
-        found: Json | None = (self._live.registry().deployment_dict if HAS_REGISTRY else self._live.get_model_info)(id)
+        found: Json | None = self._method(older="get_model_info", newer="deployment_dict")(id)
         return found
 
     def serving(self, model: str, team_id: str | None) -> list[Json]:
@@ -70,15 +79,17 @@ class Router:
         if not self.exists:
             return []
         aliases = self._live.registry().aliases() if HAS_REGISTRY else self._live.model_group_alias
-        group = aliases.get(model, model)  # its own search would miss a hidden alias
-        find = self._live.registry().deployments if HAS_REGISTRY else self._live.get_model_list
-        return list(find(group if isinstance(group, str) else group["model"], team_id=team_id) or ())
+        group = aliases.get(model, model)  # the router's own search would miss a hidden alias
+        if not isinstance(group, str):
+            group = group["model"]
+        find = self._method(older="get_model_list", newer="deployments")
+        return list(find(group, team_id=team_id) or ())
 
     def has_window_for(self, model: str, id: str) -> bool:
         """Whether it has one from any source: the entry, its price list, or another entry of the same model."""
         if not RouterSettings.is_on():
             return False
-        find = self._live.registry().router_model_info if HAS_REGISTRY else self._live.get_router_model_info
+        find = self._method(older="get_router_model_info", newer="router_model_info")
         try:
             return bool(find(None, model, id).get("max_input_tokens"))
         except Exception:  # LiteLLM raises a bare one for a model that it doesn't know
@@ -86,39 +97,57 @@ class Router:
 
     def configured(self, entry: Json, field: Field) -> object:
         """A field as the operator set it, whatever `write` has put there since."""
-        value = entry[field[0]].get(field[1])
-        theirs, ours = self._overwritten.get(entry["model_info"]["id"], {}).get(field, (value, value))
-        return theirs if value == ours else value
+        section, key = field
+        value = entry[section].get(key)
+        write = self._writes.get(entry["model_info"]["id"], {}).get(field)
+        if write and value == write.ours:
+            return write.operators
+        return value
 
     def write(self, entry: Json, field: Field, value: object) -> None:
         """Change this entry alone. An upsert would leak to every one with the same model."""
         if not (PublishedWindow.is_on() and RouterSettings.is_on()):  # a value might arm the router's own refusals
             return
         section, key = field
-        if entry[section].get(key) != value:  # newer LiteLLM goes through its whole model list at each write
-            self._intercept_upserts()
-            self._overwritten.setdefault(entry["model_info"]["id"], {})[field] = self.configured(entry, field), value
-            entry[section][key] = value
+        if entry[section].get(key) == value:  # newer LiteLLM goes through its whole model list at each write
+            return
+        self._intercept_upserts()
+        writes = self._writes.setdefault(entry["model_info"]["id"], {})
+        writes[field] = _Write(self.configured(entry, field), value)
+        entry[section][key] = value
 
     def forget(self, id: str) -> None:
-        self._overwritten.pop(id, None)
+        self._writes.pop(id, None)
+
+    def _method(self, *, older: str, newer: str) -> Any:
+        if HAS_REGISTRY:
+            return getattr(self._live.registry(), newer)
+        return getattr(self._live, older)
 
     def _setting(self, name: str) -> Any:
         if not (self.exists and RouterSettings.is_on()):
             return None
-        return getattr(self._live.settings() if HAS_REGISTRY else self._live, name, None)
+        settings = self._live.settings() if HAS_REGISTRY else self._live
+        return getattr(settings, name, None)
 
     def _intercept_upserts(self) -> None:
         """The proxy upserts each model of its database at every sync, and sets up anew any that differs from its entry.
 
         It would take our writes for a difference, and has no hook there.
         """
-        if self._intercepted is self._live:
+        live = self._live
+        if self._intercepted is live:
             return
-        self._intercepted = live = self._live
+        self._intercepted = live
+
         if HAS_REGISTRY:
             apply = live.apply
-            live.apply = lambda changes: apply(replace(changes, upsert=[*map(self._with_our_writes, changes.upsert)]))
+
+            def apply_with_our_writes(changes: Any) -> Any:
+                deployments = [self._with_our_writes(deployment) for deployment in changes.upsert]
+                return apply(replace(changes, upsert=deployments))
+
+            live.apply = apply_with_our_writes
         else:
             upsert = live.upsert_deployment
             live.upsert_deployment = lambda deployment: upsert(self._with_our_writes(deployment))
@@ -126,14 +155,19 @@ class Router:
     def _with_our_writes(self, incoming: Any) -> Any:
         """The deployment as the router has it, if only our writes set the two apart. Otherwise, as it came."""
         entry_id = incoming.model_info.id
-        if entry_id not in self._overwritten:
+        if entry_id not in self._writes:
             return incoming
-        ours = incoming.model_copy()
-        for (section, key), (theirs, value) in self._overwritten[entry_id].items():
-            part = getattr(ours, section)
-            if (getattr(part, key, None) or None) == (theirs or None):
-                setattr(ours, section, part.model_copy(update={key: value}))
-        if ours == (self._live.registry().deployment if HAS_REGISTRY else self._live.get_deployment)(entry_id):
-            return ours
-        del self._overwritten[entry_id]
+
+        rewritten = incoming.model_copy()
+        for (section, key), write in self._writes[entry_id].items():
+            part = getattr(rewritten, section)
+            value = getattr(part, key, None)
+            are_both_unset = not value and not write.operators
+            if are_both_unset or value == write.operators:
+                setattr(rewritten, section, part.model_copy(update={key: write.ours}))
+
+        current = self._method(older="get_deployment", newer="deployment")(entry_id)
+        if rewritten == current:
+            return rewritten
+        del self._writes[entry_id]
         return incoming

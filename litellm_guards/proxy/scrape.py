@@ -23,9 +23,8 @@ _OWN_PORT = "--prometheus_metrics_port"
 
 
 def serve_metrics(app: FastAPI, config: Json) -> Metrics:
-    section = config.get("litellm_settings") or {}
     # With its own Prometheus callback, LiteLLM shares the metrics and serves them itself.
-    is_ours = not any("prometheus" in (section.get(key) or ()) for key in ("callbacks", "success_callback"))
+    is_ours = not _has_prometheus_callback(config)
     folder = workers.shared_folder()
     if is_ours and folder and _SHARED_FOLDER not in os.environ:
         _share_between_workers(folder / "metrics")
@@ -45,10 +44,25 @@ def serve_metrics(app: FastAPI, config: Json) -> Metrics:
         app.add_api_route("/metrics", scrape, include_in_schema=False)
     else:
         app.router.routes.insert(0, _Lookout("/metrics/", refresh, include_in_schema=False))
-    if os.environ.get("PROMETHEUS_METRICS_PORT") or any(arg.startswith(_OWN_PORT) for arg in sys.argv):
+    if _has_metrics_port():
         with suppress(RuntimeError):  # imported outside a proxy
             app.state.guards_metrics_refresher = asyncio.get_running_loop().create_task(_keep_fresh(refresh))
     return metrics
+
+
+def _has_prometheus_callback(config: Json) -> bool:
+    section = config.get("litellm_settings") or {}
+    for name in ("callbacks", "success_callback"):
+        callbacks = section.get(name) or ()
+        if "prometheus" in callbacks:
+            return True
+    return False
+
+
+def _has_metrics_port() -> bool:
+    if os.environ.get("PROMETHEUS_METRICS_PORT"):
+        return True
+    return any(argument.startswith(_OWN_PORT) for argument in sys.argv)
 
 
 class _Lookout(Route):
@@ -74,7 +88,8 @@ def _share_between_workers(folder: Path) -> None:
 
 
 def _render() -> bytes:
-    registry = REGISTRY
-    if _SHARED_FOLDER in os.environ:
-        MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
-    return generate_latest(registry)
+    if _SHARED_FOLDER not in os.environ:
+        return generate_latest(REGISTRY)
+    of_all_workers = CollectorRegistry()
+    MultiProcessCollector(of_all_workers)  # type: ignore[no-untyped-call]
+    return generate_latest(of_all_workers)

@@ -1,4 +1,4 @@
-"""Errors in the shape that clients look for."""
+"""The error that a hook raises to refuse a request, in the shape that clients look for."""
 
 from fastapi import HTTPException
 
@@ -12,9 +12,20 @@ class ClientError(ProxyException, HTTPException):  # type: ignore[misc]
     """A 400 with its own `code`. LiteLLM takes only an `HTTPException` from a hook, and writes the status there."""
 
     def __init__(self, message: str, code: str, headers: dict[str, str] | None = None) -> None:
-        self.status_code, self.detail, self._code = 400, message, code
-        self.message, self.type, self.param, self.code = message, "invalid_request_error", None, "400"
-        self.openai_code, self.headers, self.provider_specific_fields = code, headers or {}, None
+        self._code = code
+        self.headers = headers or {}
+
+        # The fields of an `HTTPException`
+        self.status_code = 400
+        self.detail = message
+
+        # The fields of a `ProxyException`, whose `code` is the status
+        self.message = message
+        self.type = "invalid_request_error"
+        self.param = None
+        self.code = "400"
+        self.openai_code = code
+        self.provider_specific_fields = None
 
     def __str__(self) -> str:
         return self.message

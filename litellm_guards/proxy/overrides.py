@@ -1,4 +1,4 @@
-"""`POST /v1/messages/count_tokens`, answered by a guarded model's own server. Any other request is LiteLLM's."""
+"""The two routes that stand in front of LiteLLM's own: `/v1/messages/count_tokens` and `/queue/chat/completions`."""
 
 import inspect
 from contextlib import suppress
@@ -10,11 +10,11 @@ from litellm_guards.core import Json
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.measure import servers_count
 from litellm_guards.proxy import surrogates
-from litellm_guards.proxy.caller import Caller, Key
+from litellm_guards.proxy.access import targets_behind
+from litellm_guards.proxy.caller import Caller, Key, remember_key
 from litellm_guards.proxy.dry_run import DryRuns
-from litellm_guards.proxy.internals.features import CountRoute
+from litellm_guards.proxy.internals.features import CountRoute, QueueRoute
 from litellm_guards.proxy.internals.required import ProxyException, UserAPIKeyAuth
-from litellm_guards.proxy.models import targets_behind
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api, Origin
@@ -23,30 +23,51 @@ _COUNTED = ("model", "messages", "system", "tools")
 _MOST_ASKED = 2  # of a group's servers, one after the other
 
 
+def add_queue_route(app: FastAPI) -> None:
+    """LiteLLM's route runs no pre-call hook, and tells the later hooks of no team. This one tells them."""
+    if not QueueRoute.is_on():
+        return
+
+    @app.post("/queue/chat/completions", include_in_schema=False)
+    async def queue_request(request: Request, response: Response, key: Key, model: str | None = None) -> Any:
+        remember_key(key)
+        return await QueueRoute.endpoint(request=request, fastapi_response=response, model=model, user_api_key_dict=key)
+
+    _put_last_route_first(app)
+
+
 def add_count_route(app: FastAPI, registry: Registry) -> None:
+    """A guarded model's own server counts the tokens. Any other request is handed on to LiteLLM."""
     if not CountRoute.is_on():
         return
-    parameters = inspect.signature(CountRoute.endpoint).parameters  # newer LiteLLM takes one more
 
     @app.post("/v1/messages/count_tokens", include_in_schema=False)
     async def count_tokens(request: Request, response: Response, key: Key) -> Any:
-        body, targets = {}, []
+        body: Json = {}
+        targets: list[Registered] = []
         try:
             body = await _body_of(request)
             targets = _enforced(registry, body, key)
             for target in targets[:_MOST_ASKED]:
-                if tokens := await _count_by_server(registry, target, body, key):
+                tokens = await _count_by_server(registry, target, body, key)
+                if tokens:
                     return {"input_tokens": tokens}
         except Exception:
             logger.exception("guards: could not ask a server for its count, so LiteLLM gives its own")
+
         await surrogates.refuse_unless_guarded(registry, body.get("model", ""), key)
-        arguments: Json = {"request": request, "fastapi_response": response, "user_api_key_dict": key}
-        reply = await CountRoute.endpoint(**{name: arguments[name] for name in parameters if name in arguments})
-        if isinstance(reply, Response) and any(target.deployment.watcher.guarded for target in targets):
-            return await _count_locally(body) or reply  # an error: under openai/, LiteLLM asks a route that few have
+        reply = await _count_by_litellm(request, response, key)
+        is_error = isinstance(reply, Response)
+        # Under openai/, LiteLLM asks the server on a route that few have.
+        if is_error and any(target.deployment.watcher.guarded for target in targets):
+            return await _count_locally(body) or reply
         return reply
 
-    app.router.routes.insert(0, app.router.routes.pop())  # ahead of LiteLLM's own
+    _put_last_route_first(app)
+
+
+def _put_last_route_first(app: FastAPI) -> None:
+    app.router.routes.insert(0, app.router.routes.pop())
 
 
 async def _body_of(request: Request) -> Json:
@@ -59,8 +80,10 @@ async def _body_of(request: Request) -> Json:
 
 
 def _enforced(registry: Registry, body: Json, key: UserAPIKeyAuth) -> list[Registered]:
-    """Those that answered their last probe come first."""
-    targets = targets_behind(registry, body["model"], key, wildcards=True) if body else []
+    """The model's deployments in enforce mode. Those that answered their last probe come first."""
+    if not body:
+        return []
+    targets = targets_behind(registry, body["model"], key, wildcards=True)
     enforced = [target for target in targets if target.deployment.settings.mode == "enforce"]
     return sorted(enforced, key=lambda target: target.deployment.watcher.failure is not None)
 
@@ -75,7 +98,15 @@ async def _count_by_server(registry: Registry, target: Registered, body: Json, k
     # The translation needs a limit, and one that is above any thinking budget. It has no part in the count.
     dry_runs = DryRuns(Api.MESSAGES, {"max_tokens": 1_000_000} | body)
     translated = await dry_runs.chat_request(entry["litellm_params"], target.config.endpoint)
-    return await servers_count(attempt, *translated) if translated else None
+    if translated is None:
+        return None
+    return await servers_count(attempt, translated.body, translated.size)
+
+
+async def _count_by_litellm(request: Request, response: Response, key: UserAPIKeyAuth) -> Any:
+    arguments: Json = {"request": request, "fastapi_response": response, "user_api_key_dict": key}
+    parameters = inspect.signature(CountRoute.endpoint).parameters  # older LiteLLM takes one fewer
+    return await CountRoute.endpoint(**{name: arguments[name] for name in parameters if name in arguments})
 
 
 async def _count_locally(body: Json) -> Json | None:

@@ -10,6 +10,8 @@ from litellm_guards.proxy.registry import Registered, Registry
 _ADMIN = "proxy_admin"
 _VIEWING_ADMIN = "proxy_admin_viewer"
 
+_ALL_MODELS = {"all-team-models", "all-proxy-models", "*"}  # in a key's list of models, these rule none out
+
 
 def is_admin(key: UserAPIKeyAuth) -> bool:
     has_no_master_key = MasterKey.is_on() and MasterKey.value is None
@@ -32,18 +34,23 @@ async def model_names(router: Router, key: UserAPIKeyAuth) -> list[str]:
         user_api_key_cache=WindowsRoute.key_cache,
     )
     allowed = {*WindowsRoute.models_of(key), *WindowsRoute.team_models_of(key)}
-    if allowed <= {"all-team-models", "all-proxy-models", "*"}:
+    if allowed <= _ALL_MODELS:
         team_entries = [entry for entry in router.entries() if _team_of(entry) and _is_open_to(entry, key)]
         names = [*names, *(_name_for(entry, key) for entry in team_entries)]
-    aliases = [alias for aliases in _aliases(key) for alias in aliases if _unaliased(alias, key) in names]
+
+    aliases = []
+    for table in _aliases(key):
+        aliases += [alias for alias in table if _unaliased(alias, key) in names]
     return list(dict.fromkeys([*names, *aliases]))
 
 
 def targets_behind(registry: Registry, model: str, key: UserAPIKeyAuth, *, wildcards: bool) -> list[Registered]:
+    """The deployments that may be guarded, of those that this key reaches under this name."""
     entries = registry.router.serving(_unaliased(model, key), key.team_id)
-    own = [entry for entry in entries if key.team_id and _team_of(entry) == key.team_id]  # these hide any others
-    entries = own or [entry for entry in entries if _is_open_to(entry, key)]
-    targets = filter(None, map(registry.of_candidate, entries))
+    teams_own = [entry for entry in entries if key.team_id and _team_of(entry) == key.team_id]
+    if teams_own:  # these hide any others
+        entries = teams_own
+    targets = registry.of_candidates(entry for entry in entries if _is_open_to(entry, key))
     return [target for target in targets if wildcards or not target.config.is_wildcard]
 
 
@@ -69,5 +76,7 @@ def _is_open_to(entry: Json, key: UserAPIKeyAuth) -> bool:
 
 def _name_for(entry: Json, key: UserAPIKeyAuth) -> str:
     """A team calls its model by a public name. An admin calls it by the one that LiteLLM gave it."""
-    public = entry["model_info"].get("team_public_model_name") if _team_of(entry) == key.team_id else None
-    return str(public or entry["model_name"])
+    public = entry["model_info"].get("team_public_model_name")
+    if public and _team_of(entry) == key.team_id:
+        return str(public)
+    return str(entry["model_name"])
