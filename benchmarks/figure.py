@@ -9,17 +9,23 @@ class Figure:
     value: float
     baseline: float
     most_ratio: float | None = None
+    """The target, as a multiple of the baseline."""
     most: float | None = None
+    """The target, as a value."""
 
     @property
     def ratio(self) -> float | None:
-        return self.value / self.baseline if self.baseline and self.most is None else None
+        if self.most is not None or not self.baseline:
+            return None
+        return self.value / self.baseline
 
     @property
     def target(self) -> str:
         if self.most is not None:
             return f"{self.most:g} at most"
-        return "" if self.most_ratio is None else f"ratio {self.most_ratio:g} at most"
+        if self.most_ratio is not None:
+            return f"ratio {self.most_ratio:g} at most"
+        return ""
 
     @property
     def is_missed(self) -> bool:

@@ -2,20 +2,23 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psutil
 
+from benchmarks import release
 from rig.proxy import Proxy, config, deployment
 
+T = TypeVar("T")
 _names = (f"model-{number}" for number in itertools.count())
 
 
 class Pair(NamedTuple):
     guarded: Proxy
     bare: Proxy
+    """The baseline. Under `--against` it has the guard of an earlier commit."""
 
     def serve(
         self, api_base: str, prefix: str = "hosted_vllm", api: str = "chat", window: int | None = None, **guards: object
@@ -27,19 +30,31 @@ class Pair(NamedTuple):
         return self.bare.add(entry)
 
     def medians(self, measure: Callable[[Proxy], float], rounds: int) -> tuple[float, float]:
-        """Guarded, then bare. They take turns to go first, after one round of warming up."""
-        samples: dict[Proxy, list[float]] = {self.guarded: [], self.bare: []}
-        for number in range(rounds + 1):
-            for proxy in reversed(samples) if number % 2 else samples:
-                samples[proxy].append(measure(proxy))
-        return median(samples[self.guarded][1:]), median(samples[self.bare][1:])
+        """Guarded, then bare. The first round only warms up."""
+        guarded, bare = self.in_turns(measure, rounds + 1)
+        return median(guarded[1:]), median(bare[1:])
+
+    def in_turns(self, measure: Callable[[Proxy], T], rounds: int) -> tuple[list[T], list[T]]:
+        """The results of each round: guarded, then bare. The two take turns to go first."""
+        results: dict[Proxy, list[T]] = {self.guarded: [], self.bare: []}
+        order = [self.guarded, self.bare]
+        for _ in range(rounds):
+            for proxy in order:
+                results[proxy].append(measure(proxy))
+            order.reverse()
+        return results[self.guarded], results[self.bare]
 
 
 @contextmanager
-def started() -> Iterator[Pair]:
-    with Proxy() as guarded, Proxy() as bare:
-        bare.spawn(config(guarded=False, spy=True))
-        yield Pair(guarded.start(config(spy=True)), bare.wait_until_ready())
+def started(against: str | None = None) -> Iterator[Pair]:
+    """With `against`, the baseline has the guard of that commit."""
+    with ExitStack() as stack:
+        guarded = stack.enter_context(Proxy()).spawn(config(spy=True))
+        if against is None:
+            baseline = stack.enter_context(Proxy()).start(config(guarded=False, spy=True))
+        else:
+            baseline = release.start(stack, against, config(spy=True))
+        yield Pair(guarded.wait_until_ready(), baseline)
 
 
 def cpu_seconds(proxy: Proxy) -> float:

@@ -30,8 +30,10 @@ def queue(pair: Pair) -> Iterator[Figure]:
                 turns.ask(http, "model", limit=BUDGET)
 
         def seconds_to_answer(proxy: Proxy) -> float:
-            waiting, began = users.submit(other_user), time.perf_counter()
-            reply = proxy.ask(model, stream=True, **(own_budget if proxy is pair.bare else {}))
+            fields = own_budget if proxy is pair.bare else {}
+            waiting = users.submit(other_user)
+            began = time.perf_counter()
+            reply = proxy.ask(model, stream=True, **fields)
             seconds = time.perf_counter() - began
             assert reply.text == scripted.ANSWER_TEXT
             waiting.result()

@@ -12,33 +12,68 @@ from rig.fakes.script import Finish, call
 from rig.proxy import Proxy
 
 IN_STEP = 11  # ten, and the noise of a clock that ticks every 10 ms
+WINDOW = 1_020_000
+
+
+class Work:
+    """Gives a proxy a large prompt or much output. Each method returns the proxy's CPU seconds."""
+
+    def __init__(self, pair: Pair, server: FakeLlama) -> None:
+        self._server = server
+        self._model = pair.serve(server.api_base, max_thinking_tokens=0, max_output_tokens=0)
+        self._numbers = itertools.count()
+
+    def prompts(self, proxy: Proxy, tokens: int) -> float:
+        before = cpu_seconds(proxy)
+        for _ in range(10):  # each is new, so each is counted whole
+            prompt = f"{next(self._numbers)}" + " the" * tokens
+            assert proxy.ask(self._model, prompt).header("prompt-tokens")
+        return cpu_seconds(proxy) - before
+
+    def output(self, proxy: Proxy, tokens: int) -> float:
+        return self._listen(proxy, tokens, streams=1, rate=5000)
+
+    def streams(self, proxy: Proxy, streams: int) -> float:
+        return self._listen(proxy, tokens=200, streams=streams, rate=40)
+
+    def _listen(self, proxy: Proxy, tokens: int, streams: int, rate: float) -> float:
+        self._server.script = clock(tokens, rate)
+        heard = listen(proxy, self._model, streams)
+        assert len(heard.delays) == tokens * streams
+        return heard.cpu
 
 
 def scaling(pair: Pair) -> Iterator[Figure]:
-    proxy, numbers = pair.guarded, itertools.count()
-    with FakeLlama(window=1_020_000) as server:
-        model = pair.serve(server.api_base, max_thinking_tokens=0, max_output_tokens=0)
+    proxy = pair.guarded
+    with FakeLlama(window=WINDOW) as server:
+        work = Work(pair, server)
+        work.prompts(proxy, 1)  # to warm up
+        for name, measure, size in (
+            ("prompt, 1,000,000 and 100,000 tokens", work.prompts, 1_000_000),
+            ("output, 50,000 and 5,000 tokens", work.output, 50_000),
+            ("streams, 80 and 8", work.streams, 80),
+        ):
+            yield Figure(f"{name}: CPU, s", measure(proxy, size), measure(proxy, size // 10), IN_STEP)
 
-        def prompt(tokens: int) -> float:
-            before = cpu_seconds(proxy)
-            for _ in range(10):  # each is new, so each is counted whole
-                assert proxy.ask(model, f"{next(numbers)}" + " the" * tokens).header("prompt-tokens")
-            return cpu_seconds(proxy) - before
 
-        def output(tokens: int, streams: int = 1, rate: float = 5000) -> float:
-            server.script = clock(tokens, rate)
-            heard = listen(proxy, model, streams)
-            assert len(heard.delays) == tokens * streams
-            return heard.cpu
-
-        prompt(1)
-        yield Figure("prompt, 1,000,000 and 100,000 tokens: CPU, s", prompt(10**6), prompt(10**5), IN_STEP)
-        yield Figure("output, 50,000 and 5,000 tokens: CPU, s", output(50_000), output(5000), IN_STEP)
-        yield Figure("streams, 80 and 8: CPU, s", output(200, 80, 40), output(200, 8, 40), IN_STEP)
+def scaling_side_by_side(pair: Pair) -> Iterator[Figure]:
+    """The larger work of each kind, on both proxies."""
+    with FakeLlama(window=WINDOW) as server:
+        work = Work(pair, server)
+        for proxy in pair:
+            work.prompts(proxy, 1)  # to warm up
+        for name, measure, size in (
+            ("ten prompts of 1,000,000 tokens", work.prompts, 1_000_000),
+            ("output of 50,000 tokens", work.output, 50_000),
+            ("80 streams", work.streams, 80),
+        ):
+            yield Figure(f"{name}: CPU, s", measure(pair.guarded, size), measure(pair.bare, size))
 
 
 def calls(pair: Pair) -> Iterator[Figure]:
-    deltas = (delta for number in range(3000) for delta in call("remove", f'{{"path": "{number}"}}', number))
+    deltas = []
+    for number in range(3000):
+        deltas += call("remove", f'{{"path": "{number}"}}', number)
     with FakeLlama([*deltas, Finish("tool_calls")]) as server:
         model = pair.serve(server.api_base)
 

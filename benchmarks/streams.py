@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 from statistics import mean, median, quantiles
@@ -20,12 +20,18 @@ from rig.process import wait_for
 from rig.proxy import Proxy
 from rig.turns import PATHS, request_body
 
-STREAMS, TOKENS, RATE = 32, 500, 100
+STREAMS = 32
+TOKENS = 500
+RATE = 100  # tokens a second, in each stream
+ROUNDS = 3
+PREFIXES = ("hosted_vllm", "openai")
 MERGED = round(RATE * Settings().merge_seconds)
 
 
 @dataclass
 class Heard:
+    """What the clients of one run got, and the proxy's CPU seconds for it."""
+
     delays: list[float] = field(default_factory=list)
     chunks: int = 0
     cpu: float = 0
@@ -47,7 +53,8 @@ def clock(tokens: int, rate: float, together: int = 1) -> Script:
         began = time.monotonic()
         for made in range(0, tokens, together):
             yield Pause(began + made / rate - time.monotonic())
-            yield {"reasoning_content" if made < tokens // 2 else "content": f" {time.monotonic():.4f}" * together}
+            part = "reasoning_content" if made < tokens // 2 else "content"
+            yield {part: f" {time.monotonic():.4f}" * together}
         yield Finish()
 
     return script
@@ -55,27 +62,37 @@ def clock(tokens: int, rate: float, together: int = 1) -> Script:
 
 def _text_of(line: bytes) -> str | None:
     """Of a streamed event, on any of the three APIs."""
-    event = json.loads(line[6:]) if line.startswith(b"data: {") else {}
-    delta = event["choices"][0]["delta"] if event.get("choices") else event.get("delta") or {}
+    if not line.startswith(b"data: {"):
+        return None
+    event = json.loads(line.removeprefix(b"data: "))
+    if event.get("choices"):
+        event = event["choices"][0]
+    delta = event.get("delta") or {}
     if isinstance(delta, str):
         return delta
-    return next(filter(None, map(delta.get, ("reasoning_content", "content", "thinking", "text"))), None)
+    for name in ("reasoning_content", "content", "thinking", "text"):
+        if delta.get(name):
+            return delta[name]
+    return None
 
 
 def listen(proxy: Proxy, model: str, streams: int, api: str = "chat", hang_up_at: int | None = None) -> Heard:
     """Each request declares a tool, so that the guard looks for leaked calls."""
-    heard, body = Heard(), request_body(model, "Hello", api, True, None, True)
+    heard = Heard()
+    body = request_body(model, "Hello", api, True, None, True)
 
     async def one(http: aiohttp.ClientSession) -> None:
         async with http.post(PATHS[api], json=body, raise_for_status=True) as response:
             async for line in response.content:
-                if text := _text_of(line):
-                    heard.chunks += 1
-                    if hang_up_at is None:
-                        heard.delays += (time.monotonic() - float(made) for made in text.split())
-                    elif heard.chunks == hang_up_at:
-                        return response.close()
-        return None
+                text = _text_of(line)
+                if not text:
+                    continue
+                heard.chunks += 1
+                if hang_up_at is None:
+                    heard.delays += (time.monotonic() - float(made) for made in text.split())
+                elif heard.chunks == hang_up_at:
+                    response.close()
+                    return
 
     async def every() -> None:
         key = {"authorization": proxy.http.headers["authorization"]}
@@ -92,29 +109,52 @@ def listen(proxy: Proxy, model: str, streams: int, api: str = "chat", hang_up_at
 
 def load(pair: Pair) -> Iterator[Figure]:
     """The floor is the bare proxy, fed the same tokens already merged as the guard's wait would merge them."""
-    for api, prefix in product(PATHS, ("hosted_vllm", "openai")):
-        with FakeLlama(clock(10, RATE)) as server:
-            model = pair.serve(server.api_base, prefix, api)
-
-            def run(
-                proxy: Proxy, together: int, server: FakeLlama = server, model: str = model, api: str = api
-            ) -> Heard:
-                server.script = clock(TOKENS, RATE, together)
-                heard = listen(proxy, model, STREAMS, api)
-                assert len(heard.delays) == STREAMS * TOKENS
-                return heard
-
-            for proxy in pair:
-                listen(proxy, model, STREAMS, api)  # to warm up
-            guarded, floor = zip(*((run(pair.guarded, 1), run(pair.bare, MERGED)) for _ in range(3)), strict=True)
-            bare = run(pair.bare, 1)
+    for api, prefix in product(PATHS, PREFIXES):
+        with FakeLlama() as server:
+            run = _warmed_up(pair, server, api, prefix)
+            guarded = []
+            floor = []
+            for _ in range(ROUNDS):
+                guarded.append(run(pair.guarded))
+                floor.append(run(pair.bare, together=MERGED))
+            bare = run(pair.bare)
         name = f"{api}, {prefix}/"
-        # A full garbage collection is a twentieth of a run and falls in some only, so a median would hide it.
-        cpu = mean(heard.cpu_milliseconds for heard in guarded)
-        floor_cpu = mean(heard.cpu_milliseconds for heard in floor)
-        yield Figure(f"{name}: CPU per token, ms, beside the floor", cpu, floor_cpu, 1.15)
-        yield Figure(f"{name}: CPU per token, ms, beside bare", cpu, bare.cpu_milliseconds)
-        yield Figure(f"{name}: delay, p99, ms", median(h.p99_milliseconds for h in guarded), bare.p99_milliseconds, 1)
+        yield Figure(f"{name}: CPU per token, ms, beside the floor", _cpu(guarded), _cpu(floor), 1.15)
+        yield Figure(f"{name}: CPU per token, ms, beside bare", _cpu(guarded), bare.cpu_milliseconds)
+        yield Figure(f"{name}: delay, p99, ms", _delay(guarded), bare.p99_milliseconds, 1)
+
+
+def load_side_by_side(pair: Pair) -> Iterator[Figure]:
+    for api, prefix in product(PATHS, PREFIXES):
+        with FakeLlama() as server:
+            today, earlier = pair.in_turns(_warmed_up(pair, server, api, prefix), ROUNDS)
+        yield Figure(f"{api}, {prefix}/: CPU per token, ms", _cpu(today), _cpu(earlier))
+        yield Figure(f"{api}, {prefix}/: delay, p99, ms", _delay(today), _delay(earlier))
+
+
+def _warmed_up(pair: Pair, server: FakeLlama, api: str, prefix: str) -> Callable[..., Heard]:
+    """Serve a model behind both proxies. Returns a function that puts one of them under load."""
+    model = pair.serve(server.api_base, prefix, api)
+    server.script = clock(10, RATE)
+    for proxy in pair:
+        listen(proxy, model, STREAMS, api)
+
+    def run(proxy: Proxy, together: int = 1) -> Heard:
+        server.script = clock(TOKENS, RATE, together)
+        heard = listen(proxy, model, STREAMS, api)
+        assert len(heard.delays) == STREAMS * TOKENS
+        return heard
+
+    return run
+
+
+def _cpu(runs: list[Heard]) -> float:
+    # A full garbage collection is a twentieth of a run and falls in some only, so a median would hide it.
+    return mean(heard.cpu_milliseconds for heard in runs)
+
+
+def _delay(runs: list[Heard]) -> float:
+    return median(heard.p99_milliseconds for heard in runs)
 
 
 def lone(pair: Pair) -> Iterator[Figure]:
@@ -141,5 +181,6 @@ def cut(pair: Pair) -> Iterator[Figure]:
             wait_for(lambda: server.open_requests == 0)
             return server.tokens_made - budget
 
-        worst = [max([made_after(proxy) for _ in range(11)][1:]) for proxy in pair]
-    yield Figure("a cut: tokens made after it, worst of 10", *worst, most=2)
+        guarded, bare = pair.in_turns(made_after, rounds=11)
+    # The first round only warms up.
+    yield Figure("a cut: tokens made after it, worst of 10", max(guarded[1:]), max(bare[1:]), most=2)
