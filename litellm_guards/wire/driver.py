@@ -14,8 +14,7 @@ from litellm_guards.generate.events import Event, Refused, Tick
 from litellm_guards.generate.usage import Usage
 from litellm_guards.moves import End, EndThought, Fail, Generate, Move, RenderPrompt
 from litellm_guards.planning.attempt import Attempt
-from litellm_guards.planning.in_place import end_thought
-from litellm_guards.planning.prompt_end import prompt_end
+from litellm_guards.planning.thoughts import end_thought, prompt_end
 from litellm_guards.prepare import estimate
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.record import Api

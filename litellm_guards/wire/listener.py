@@ -16,7 +16,7 @@ from litellm_guards.generate.reader import Reader
 from litellm_guards.moves import RenderPrompt
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.plan import Plan
-from litellm_guards.planning.prompt_end import prompt_end
+from litellm_guards.planning.thoughts import prompt_end
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Failure
 from litellm_guards.turn import Turn

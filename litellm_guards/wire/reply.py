@@ -11,7 +11,7 @@ import orjson
 from litellm_guards.core import Json
 from litellm_guards.generate.events import Broken, Event
 from litellm_guards.generate.reader import Reader
-from litellm_guards.planning.progress import Progress
+from litellm_guards.planning.attempt import Progress
 from litellm_guards.wire.errors import BrokenStream, ErrorReply
 from litellm_guards.wire.sse import EventDecoder
 

@@ -11,12 +11,11 @@ from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.generate.events import Broken, Event, Finish, Prepared
 from litellm_guards.generate.reader import Reader
 from litellm_guards.moves import Generate
-from litellm_guards.planning.attempt import Attempt
+from litellm_guards.planning.attempt import Attempt, Progress
+from litellm_guards.planning.measure import truncated
 from litellm_guards.planning.plan import Plan
 from litellm_guards.planning.planner import Planner
-from litellm_guards.planning.progress import Progress
 from litellm_guards.planning.shortener import Shortener
-from litellm_guards.planning.truncated import truncated
 from litellm_guards.servers.server import NoAnswer
 from litellm_guards.servers.upstream import Upstream
 from litellm_guards.telemetry import log
