@@ -95,7 +95,8 @@ def test_a_declared_tool_must_be_able_to_take_the_step(tool, steps):
 @pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "read"}}])
 def test_words_where_a_call_is_demanded_get_a_demand(choice):
     played = turn(*say("It is fine."), Finish(), *CALL, tool_choice=choice)
-    assert (played.calls, "is required" in played.moves[0].notes[-1]["content"]) == ([("read", "{}")], True)
+    assert (played.calls, played.steps) == ([("read", "{}")], ["ask", "tool_calls"])
+    assert played.moves[0].wrap_up == WRAP_UP_TO_CALL
 
 
 @pytest.mark.parametrize(("limit", "cut_at"), [(None, 512), (300, 151)])

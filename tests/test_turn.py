@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from litellm_guards import checks
 from litellm_guards.core.causes import Cause
 from litellm_guards.core.families import FAMILIES
-from litellm_guards.core.report import LOOP_NOTICE, WRAP_UP, WRAP_UP_OF_A_QUESTION, WRAP_UP_WITH_TOOLS
+from litellm_guards.core.report import ACT_NOW, LOOP_NOTICE, WRAP_UP, WRAP_UP_OF_A_QUESTION, WRAP_UP_WITH_TOOLS
 from litellm_guards.core.traits import InPlace, Traits
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.events import Broken, Finish, PromptCounted, Refused, Tick
@@ -92,7 +92,7 @@ class TestCarryingOn:
     def test_so_it_is_where_the_server_cannot_continue_a_thought(self):
         played = self.play(*say(["<think>x</think>", "Yes"]), Finish(), traits=Traits())
         thought, steer = played.moves[0].notes
-        assert (thought["content"], "thinking budget" in steer["content"]) == ("ab", True)
+        assert (thought["content"], ACT_NOW in steer["content"]) == ("ab", True)
         assert (played.thought, played.text) == ("ab" + WRAP_UP, "Yes")
 
     def test_a_steer_that_brings_none_leaves_the_cut_as_it_was(self):

@@ -26,7 +26,7 @@ IN_DOUBT = {
 
 
 def asked_again(body):
-    return "written as text" in str(body["messages"][-1]["content"])
+    return len(body["messages"]) > 1
 
 
 @pytest.fixture

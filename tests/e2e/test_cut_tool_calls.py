@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import Cut, Part, steer
 from rig import turns
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import CHAT, error
@@ -22,7 +24,8 @@ def test_a_real_cut_call_never_reaches_the_client(proxy, bare, serve_both, calle
 
     assert (reply.calls, reply.finishes) == ([], ["length"])
     assert "src" not in json.dumps(reply.events)
-    assert api != "chat" or "smaller pieces" in reply.report["steer"]
+    if api == "chat":
+        assert reply.report["steer"] == steer(Cut(Cause.CLIENT_LIMIT, 12, 12, Part.CALL))
 
 
 @pytest.mark.parametrize(

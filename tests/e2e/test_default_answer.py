@@ -1,6 +1,6 @@
 """With no setting, a cut thought is followed by an answer, unless the client says that it can steer."""
 
-from litellm_guards.core.report import WRAP_UP
+from litellm_guards.core.report import ACT_NOW, WRAP_UP
 from rig.fakes.generic import FakeServer
 from rig.fakes.script import Finish, muse, say
 from rig.scripted import ANSWER_TEXT
@@ -26,7 +26,7 @@ def test_a_server_that_cannot_continue_a_thought_is_steered_by_the_proxy(proxy, 
     reply = proxy.ask(serve(server, max_thinking_tokens=20), api=api, stream=stream)
     _, thought, steer = server.chats[1]["messages"]
     assert (reply.text, reply.finishes, reply.thought) == ("Yes.", ["stop"], thought["content"] + WRAP_UP)
-    assert (steer["role"], "thinking budget" in steer["content"]) == ("user", True)
+    assert (steer["role"], ACT_NOW in steer["content"]) == ("user", True)
 
 
 def test_the_cut_that_keeps_room_for_the_answer_does_not_blame_the_budget(proxy, serve, ruminator):

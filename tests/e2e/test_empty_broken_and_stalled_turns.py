@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from litellm_guards.core.report import LOOP_NOTICE, WRAP_UP
+from litellm_guards.checks import empty
+from litellm_guards.core.causes import Cause
+from litellm_guards.core.report import LOOP_NOTICE, WRAP_UP, Cut, Part, steer
 from rig import scripted
 from rig.fakes.engines import FakeLlama, FakeVllm
 from rig.fakes.generic import FakeServer
@@ -71,7 +73,7 @@ class TestEmpty:
         assert (reply.calls, reply.finishes, reply.output_tokens) == ([["remove", ARGUMENTS]], ["tool_calls"], 4)
         *messages, note = server.chats[1]["messages"]
         assert server.chats[1] | {"messages": messages} == server.chats[0] | {"max_tokens": 99}
-        assert (note["role"], "was empty" in note["content"]) == ("user", True)
+        assert note == {"role": "user", "content": empty.NOTE}
 
     def test_twice_empty_it_ends_as_it_came(self, proxy, serve, own, stream):
         server = own(FakeLlama([Finish()]))
@@ -129,7 +131,8 @@ class TestLoops:
         reply = proxy.ask(model, api=api, stream=stream)
         assert (reply.finishes, 16_000 <= len(reply.text) < 20_000) == (["length"], True)
         assert reply.text.endswith(LOOP_NOTICE)
-        assert api != "chat" or "where it stopped" not in reply.report["steer"]
+        if api == "chat":
+            assert reply.report["steer"] == steer(Cut(Cause.LOOP, None, None, Part.ANSWER))
         assert len(proxy.lines(model, "in its answer: cause=loop action=stopped")) == 1
 
     @pytest.mark.parametrize(("rows", "calls"), [(500, 1), (3000, 0)], ids=["equal lines", "without end"])

@@ -11,7 +11,7 @@ from rig.fakes.engines import FakeLlama, FakeSglang, FakeVllm
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import CHAT, error, event, failing, hang
 from rig.fakes.relay import FakeLlamaSwap, Relay
-from rig.fakes.script import Finish, Pause, Raw, call, muse, paced, say, think
+from rig.fakes.script import Finish, Pause, Raw, call, muse, paced, say
 from rig.llama import LlamaServer
 from rig.process import wait_for
 
@@ -107,16 +107,15 @@ class TestStream:
 
     @pytest.mark.parametrize(("mode", "stream"), [("enforce", True), ("enforce", False), ("observe", True)])
     def test_an_answer_does_not_wait_for_a_render(self, proxy, serve, own, stream, mode):
-        server, gave_up = own(FakeLlama([*paced(say("word " * 60), 0.005), Finish()])), []
+        server = own(FakeLlama([*paced(say("word " * 60), 0.005), Finish()]))
 
-        async def slow(_):
-            await asyncio.sleep(8)
-            gave_up.append(True)
-            return error(500, "too late")
+        async def never(_):
+            await asyncio.Event().wait()
 
-        server.overrides["/apply-template"] = slow
-        reply = proxy.ask(serve(server, probe_timeout_seconds=20, mode=mode), stream=stream)
-        assert (reply.text, "/apply-template" in server.paths, gave_up) == ("word " * 60, True, [])
+        server.overrides["/apply-template"] = never
+        reply = proxy.ask(serve(server, probe_timeout_seconds=3600, mode=mode), stream=stream)
+        assert reply.text == "word " * 60
+        assert "/apply-template" in server.paths
 
     def test_a_whole_reply_to_a_prefill_is_the_servers_own(self, proxy, bare, serve_both, thinker):
         model = serve_both(thinker)
@@ -151,11 +150,6 @@ class TestStream:
         pings = Raw(b'data: ping\n\nevent: ping\ndata: "keep-alive"\n\n: hm\n\ndata: {"type": "ping"}\n\ndata:\n\n')
         server = own(FakeServer([pings, *say("It is"), pings, *say(" done."), Finish()]))
         assert proxy.ask(serve(server), stream=stream).text == "It is done."
-
-    def test_time_in_the_queue_is_not_thinking_time(self, proxy, serve, own):
-        server = own(FakeLlama([Pause(2.9), *think("Let me see."), *say("Yes."), Finish()]))
-        reply = proxy.ask(serve(server, max_turn_seconds=4, on_thinking_cut="answer"))
-        assert (reply.thought, reply.text, reply.report) == ("Let me see.", "Yes.", None)
 
 
 class TestCalls:

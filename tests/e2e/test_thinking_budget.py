@@ -2,6 +2,7 @@
 
 import pytest
 
+from litellm_guards.core.report import ACT_NOW
 from rig.fakes.generic import FakeServer
 from rig.fakes.script import Finish, call, muse, say
 from rig.process import wait_for
@@ -30,7 +31,7 @@ def test_a_runaway_thought_is_cut_at_its_budget(proxy, serve, ruminator, api, st
 
 def test_a_client_that_steers_is_told_why_it_was_stopped(proxy, serve, ruminator, stream):
     report = proxy.ask(serve(ruminator, max_thinking_tokens=50), stream=stream, guards={"steers": True}).report
-    assert "cut off" in report.pop("steer")
+    assert ACT_NOW in report.pop("steer")
     assert report == {"cause": "thinking_budget", "action": "stopped", "limit": 50, "used": 50}
 
 
