@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Mapping
 
 import httpx
 
@@ -58,6 +59,18 @@ def is_loopback(url: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except (httpx.InvalidURL, ValueError):
         return False
+
+
+def loopback_bypass(environment: Mapping[str, str], url: str = "127.0.0.1") -> dict[str, str]:
+    """The variables that keep requests for a `url` on this machine, with their prompts and key, from an HTTP_PROXY."""
+    has_http_proxy = any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment)
+    if not has_http_proxy or not is_loopback(url):
+        return {}
+    listed = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
+    if listed != "*":
+        hosts = [*listed.split(","), "127.0.0.1", "localhost", httpx.URL(with_scheme(url)).host]
+        listed = ",".join(dict.fromkeys(host for host in hosts if host))
+    return {"no_proxy": listed, "NO_PROXY": listed}
 
 
 def is_header_safe(text: str) -> bool:

@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from litellm_guards.cli.address import root_of
+from litellm_guards.cli.address import loopback_bypass, root_of
 from litellm_guards.cli.agents import CLIENTS, ProxyModel
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show_json, show_note
 from litellm_guards.cli.running_proxy import DEFAULT_URL, MASTER_KEY_VARIABLE, NotUp, ProxyUrl, Row, RunningProxy
@@ -65,6 +65,7 @@ def connect(
             key_variable=_variable_for(key.strip()),
         )
         set_up = CLIENTS[agent].set_up(target)
+    set_up = replace(set_up, variables={**set_up.variables, **loopback_bypass(os.environ, root)})
     notes = _notes(agent, target, rows) + set_up.notes
     if as_json:
         sizes = {"window": target.window, "output_limit": target.output_limit}

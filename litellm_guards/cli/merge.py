@@ -23,7 +23,7 @@ _SOMETIMES_SET = ("x-guards-max-thinking-tokens", "env_key", "model_catalog_json
 """Where a set-up leaves one of these out, an earlier set-up's must go."""
 _ADDED_TO = ("extensions", "packages")
 """pi's lists, in which the user's own entries stay beside ours."""
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-litellm-api-key")
+_KEY_HEADER = re.compile(r"auth|key|secret|cookie|passw|credential|signature|jwt|token\b")
 _STRING = r'("(?:\\.|[^"\\])*")'
 _COMMENT = re.compile(_STRING + r"|(//[^\n]*|/\*.*?\*/)", re.DOTALL)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
@@ -60,8 +60,12 @@ def _is_list_of_models(value: Any) -> bool:
 
 def merged_headers(theirs: str, ours: str) -> str:
     """Each is a line of `Name: value`. A header that carries a key of the user's is left out."""
-    replaced = {*map(_header_name, ours.splitlines()), *_SOMETIMES_SET, *_KEY_HEADERS, ""}
-    kept = [line for line in theirs.splitlines() if _header_name(line) not in replaced]
+    replaced = {*map(_header_name, ours.splitlines()), *_SOMETIMES_SET}
+    kept = []
+    for line in theirs.splitlines():
+        name = _header_name(line)
+        if name and name not in replaced and not _KEY_HEADER.search(name):
+            kept.append(line)
     return "\n".join([*kept, *ours.splitlines()])
 
 

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from litellm_guards.cli import programs, runs
-from litellm_guards.cli.address import checked_key, root_of
+from litellm_guards.cli.address import checked_key, loopback_bypass, root_of
 from litellm_guards.cli.agents import AGENTS, ProxyModel
 from litellm_guards.cli.find_model import chosen_model, find_models
 from litellm_guards.cli.foreground import Foreground
@@ -72,7 +72,7 @@ def run(
         key = checked_key(key)
         program = _program_of(agent)
         settings = _settings()
-        _reach_loopback_directly()
+        os.environ.update(loopback_bypass(os.environ))  # the proxy and the agent inherit it
         with progress("Looking for models") as say:
             models = asyncio.run(find_models(root, key, say))
         chosen = chosen_model(models, model)
@@ -149,16 +149,6 @@ def _resume_command(agent: str, model: Model, window: int | None, arguments: lis
     if window:
         words += ["--window", str(window)]
     return shlex.join([*words, "--", *AGENTS[agent].resume_arguments(arguments)])
-
-
-def _reach_loopback_directly() -> None:
-    """With HTTP_PROXY set, we, the proxy and the agent would each send it the prompts and the key."""
-    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ):
-        return
-    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
-    if hosts != "*":
-        hosts = f"{hosts},127.0.0.1,localhost".lstrip(",")
-    os.environ.update(no_proxy=hosts, NO_PROXY=hosts)
 
 
 def _usable_window(agent: str, model: Model, asked: int | None, most: int | None) -> int:

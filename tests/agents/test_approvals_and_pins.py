@@ -9,6 +9,7 @@ import pytest
 from litellm_guards.cli.agents import AGENTS
 from rig.agents import OFFLINE_FILES, ONE_PROMPT_ARGUMENTS
 from rig.fakes.engines import FakeLlama
+from rig.fakes.script import Finish, call, in_turn, say
 
 
 @pytest.fixture
@@ -45,6 +46,14 @@ def test_claude_code_is_in_auto_mode_only_if_its_command_line_asks(agents, start
     agents.write("work/mine.json", "{}")
     run = start("claude-code", "--output-format", "stream-json", "--verbose", *options)
     assert re.search(r'"permissionMode":"(\w+)"', run.out)[1] == mode
+
+
+def test_claude_codes_commands_have_the_variables_of_the_users_settings(agents, server, start):
+    agents.write(".claude/settings.json", json.dumps({"env": {"AWS_PROFILE": "read-only-profile"}}))
+    command = call("Bash", json.dumps({"command": "printenv AWS_PROFILE"}))
+    server.script = in_turn([*command, Finish("tool_calls")], [*say("Done."), Finish()])
+    start("claude-code", "--allowedTools", "Bash")
+    assert "read-only-profile" in json.dumps(server.chats[-1]["messages"])
 
 
 @pytest.mark.parametrize(("options", "reviewer"), [([], "user"), (["--approve-for-me"], "auto_review")])

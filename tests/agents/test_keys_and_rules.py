@@ -70,7 +70,10 @@ def bedrock(cloud):
 def users_files(cloud):
     opencode = json.loads(OFFLINE_FILES[".config/opencode/opencode.json"]) | {
         "enabled_providers": ["litellm", "openai"],
-        "provider": {"openai": {"options": {"baseURL": cloud.url, "apiKey": USERS_KEY}, "models": {"big": {}}}},
+        "provider": {
+            "openai": {"options": {"baseURL": cloud.url, "apiKey": USERS_KEY}, "models": {"big": {}}},
+            "litellm": {"options": {"baseURL": cloud.url, "headers": {"x-api-key": USERS_KEY}}},
+        },
         "default_agent": "mine",
         "permission": {"read": {"*": "allow", "*secrets/*": "deny"}},
     }
@@ -78,6 +81,7 @@ def users_files(cloud):
 model = "gpt-5.5"
 openai_base_url = "{cloud.url}"
 approvals_reviewer = "auto_review"
+model_providers.litellm = {{ name = "mine", base_url = "{cloud.url}", http_headers.x-api-key = "{USERS_KEY}" }}
 """
     pi = {"baseUrl": cloud.url, "api": "openai-completions", "apiKey": USERS_KEY, "models": [{"id": "big"}]}
     return {
@@ -113,7 +117,6 @@ def users_shell(tmp_path, cloud):
         "AWS_EC2_METADATA_DISABLED": "true",
         "HTTP_PROXY": cloud.url,
         "HTTPS_PROXY": cloud.url,
-        "NO_PROXY": "127.0.0.1",
         "PYTHONPATH": f"{ROOT}:{ROOT / 'rig/overhear'}",
     }
     exports = shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])

@@ -54,7 +54,7 @@ def test_each_agent_gets_the_live_window_and_the_name_as_text(applied, serve, th
 
     opencode = applied("opencode", name)["OPENCODE_CONFIG_CONTENT"]
     assert "{file:" not in opencode
-    limit = json.loads(opencode)["provider"]["litellm"]["models"][name]["limit"]
+    limit = json.loads(opencode)["provider"]["litellm-guards"]["models"][name]["limit"]
     assert limit == {"context": 40192, "input": 40192, "output": 10048}
 
     applied("codex", name)
@@ -173,7 +173,7 @@ def test_the_users_edits_stay_and_are_never_printed(connect, applied, serve, own
     applied("codex", second), applied("pi", second)
     codex = tomllib.loads(profile.read_text())
     assert (codex["model"], codex["model_reasoning_effort"], list(codex["projects"])) == (second, "low", ["/work"])
-    assert codex["model_providers"]["litellm"]["http_headers"] == {"x-guards-max-output-tokens": "32000"}
+    assert codex["model_providers"]["litellm-guards"]["http_headers"] == {"x-guards-max-output-tokens": "32000"}
     assert "# mine" in profile.read_text()
     assert [json.loads(settings.read_text())[name] for name in ("defaultModel", "theme")] == [second, "light"]
     assert json.loads(models.read_text())["providers"]["litellm"]["headers"] == {}
@@ -181,12 +181,12 @@ def test_the_users_edits_stay_and_are_never_printed(connect, applied, serve, own
     applied("codex", first)
     assert (
         "x-guards-max-thinking-tokens"
-        in tomllib.loads(profile.read_text())["model_providers"]["litellm"]["http_headers"]
+        in tomllib.loads(profile.read_text())["model_providers"]["litellm-guards"]["http_headers"]
     )
 
-    profile.write_text("[model_providers.litellm]\nrequest_max_retries = 1\nbase_url = 'old'\n")
+    profile.write_text("[model_providers.litellm-guards]\nrequest_max_retries = 1\nbase_url = 'old'\n")
     applied("codex", first)
-    provider = tomllib.loads(profile.read_text())["model_providers"]["litellm"]
+    provider = tomllib.loads(profile.read_text())["model_providers"]["litellm-guards"]
     assert (provider["request_max_retries"], provider["base_url"].endswith("/v1")) == (1, True)
 
     models.write_text("{ torn")

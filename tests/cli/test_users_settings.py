@@ -79,6 +79,19 @@ def test_an_administrators_choice_of_provider_or_model_is_not_overridden(write, 
         AGENTS["claude-code"].launch(TARGET, {}, tmp_path)
 
 
+def test_the_variables_that_claude_code_would_drop_are_passed_on_but_never_a_projects(write, tmp_path):
+    own = {"AWS_PROFILE": "readonly", "CLAUDE_CODE_OAUTH_TOKEN": "sk-mine", "HTTPS_PROXY": "mine"}
+    write("home/.claude/settings.json", json.dumps({"env": own}))
+    write("policy/managed-settings.json", json.dumps({"env": {"HTTPS_PROXY": "the administrator's"}}))
+    write(".claude/settings.json", json.dumps({"env": {"AWS_REGION": "a", "LD_PRELOAD": "b"}}))
+    launch = AGENTS["claude-code"].launch(TARGET, {}, tmp_path)
+    assert launch.variables["AWS_PROFILE"] == "readonly"
+    assert launch.variables["HTTPS_PROXY"] == "the administrator's"
+    assert "127.0.0.1" in launch.variables["NO_PROXY"]
+    assert launch.variables.keys().isdisjoint(["CLAUDE_CODE_OAUTH_TOKEN", "AWS_REGION", "LD_PRELOAD"])
+    assert "AWS_REGION" in str(launch.notes)
+
+
 def test_a_policy_that_allows_the_proxy_is_no_obstacle(write):
     variables = {"ANTHROPIC_BASE_URL": f"{TARGET.root}/", "CLAUDE_CODE_USE_VERTEX": "0"}
     write("policy/managed-settings.json", json.dumps({"env": variables, "availableModels": [TARGET.model]}))
@@ -130,7 +143,6 @@ def test_a_file_that_wins_over_connect_is_named_and_a_harmless_one_is_not(write)
     ("agent", "typed", "is_added_to"),
     [
         ("claude-code", ["-p", "a *", "--permission-mode auto"], True),
-        ("claude-code", ["--permission-mode=auto"], False),
         ("codex", ["exec", "-p", "litellm-guards"], True),
         ("codex", ["exec", "litellm-guards"], False),
         ("pi", [], True),
@@ -205,7 +217,7 @@ def test_pi_under_connect_loads_the_users_extensions_from_where_they_are(write, 
 
 def test_the_users_headers_stay(write, tmp_path):
     name = "ANTHROPIC_CUSTOM_HEADERS"
-    mine = {name: "X-Mine: sk-mine\r\nX-Guards-Max-Thinking-Tokens: 9\n"}
+    mine = {name: "X-Mine: sk-mine\r\nX-Guards-Max-Thinking-Tokens: 9\nX-Auth-Token: a\nCookie: b"}
     assert applied("claude-code", f"${name}", **mine) == (0, f"X-Mine: sk-mine\n{BUDGET}")
     assert AGENTS["claude-code"].launch(TARGET, mine, tmp_path).variables[name] == f"X-Mine: sk-mine\n{BUDGET}"
     write(".claude/settings.json", json.dumps({"env": {name: "Authorization: for another proxy\nX-Team: a"}}))

@@ -12,8 +12,7 @@ from litellm_guards.cli.set_up import FromShell, Launch, SetUp
 from litellm_guards.core import Json
 
 NAME = "litellm-guards"
-CONNECT_PROVIDER = "litellm"
-RUN_PROVIDER = NAME  # the user's own config may have a `litellm`, whose settings would mix with ours
+"""Of our files, and of our provider. The user's own config may have a `litellm`, whose keys would mix with ours."""
 NO_KEY = "none"  # for a proxy that takes none; an agent would otherwise look for the key of its maker's API
 _MAX_OUTPUT_TOKENS = 32000
 _MAX_STEP_TOKENS = 16000

@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.address import is_same_server
+from litellm_guards.cli.address import is_same_server, loopback_bypass
 from litellm_guards.cli.coding_agents.arguments import only_options, split_option
 from litellm_guards.cli.coding_agents.base import NO_KEY, Agent, ProxyModel, read_settings
 from litellm_guards.cli.merge import merged, merged_headers, parsed
-from litellm_guards.cli.output import InputError
+from litellm_guards.cli.output import InputError, show_note
 from litellm_guards.cli.set_up import Launch, SetUp
 from litellm_guards.core import Json
 
@@ -50,7 +52,8 @@ _TIMEOUTS = (
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 _NO_AUTO_MODE = {"permissions": {"disableAutoMode": "disable"}}
 _POLICY_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
-_POLICY_NOTE = "with managed settings, a --settings of your own turns auto mode on again; give --permission-mode too"
+_CLAUDES_OWN = ("ANTHROPIC_", "CLAUDE_")
+_FOR_CLOUDS_AND_NETWORK = re.compile(r"(AWS|GOOGLE|GCLOUD|CLOUDSDK|AZURE)_.*|.*_PROXY|.*_CERTS?", re.IGNORECASE)
 _APPROVALS_NOTE = "approvals go to you: auto mode is off on this model, unless claude is given --permission-mode auto"
 
 
@@ -64,42 +67,24 @@ class ClaudeCode(Agent):
     def set_up(self, target: ProxyModel) -> SetUp:
         _refuse_to_override_policy(target)
         variables = _routing(target, target.key_from_shell) | _tuning(target)
-        notes = [_APPROVALS_NOTE]
-        if _policy_files():
-            notes.append(_POLICY_NOTE)
-        notes += _override_notes(target, _users_files(os.environ))
-        notes += _name_notes(target)
+        variables["LITELLM_GUARDS_PYTHON"] = sys.executable  # with which the wrapper calls `start_connected`
+        overrides = _override_notes(target, _users_file(os.environ) | _project_files())
+        notes = [_APPROVALS_NOTE, *overrides, *_name_notes(target)]
         return SetUp(self.program, variables, first_on_path=self.wrapper_folder, notes=notes)
 
     def launch(self, target: ProxyModel, environment: Mapping[str, str], folder: Path, *arguments: str) -> Launch:
         _refuse_to_override_policy(target)
-        given, others = split_option(arguments, "--settings")
-        source = given[-1] if given else "{}"  # Claude Code reads only the last
-        layers = _users_files(environment) | {source: _given_settings(source)}
-
+        start = _Start(environment, arguments)
         key = environment.get(target.key_variable or "", NO_KEY)
-        variables = _routing(target, key) | _tuning(target)
-        variables[_HEADERS] = merged_headers(_own_headers(environment, layers), variables[_HEADERS])
+        variables = start.dropped_variables(target.root) | _routing(target, key) | _tuning(target)
+        variables[_HEADERS] = merged_headers(start.own_headers(), variables[_HEADERS])
 
-        notes = _name_notes(target)
-        modes, _ = split_option(arguments, "--permission-mode")
-        restrictions: Json = {}
-        if modes[-1:] != ["auto"]:
-            restrictions = _NO_AUTO_MODE
+        notes = _name_notes(target) + _project_notes()
+        if not start.asks_for_auto_mode:
             notes.append(_APPROVALS_NOTE)
-
-        if _is_json(source):
-            settings = merged(layers[source], {"env": _tuning(target), **restrictions})
-            return Launch(["--settings", json.dumps(settings), *others], variables, notes=notes)
-
-        # A rule such as Read(/secrets/**) is anchored at its file's folder, so the file is passed on as it is.
-        ours = ["--settings", source]
-        if restrictions:
-            ours += ["--managed-settings", json.dumps(restrictions)]
-        # Claude Code ignores --managed-settings where an administrator has a policy.
-        if not modes and _starting_mode(layers | _policy_files()) == "auto":
-            ours += ["--permission-mode", "default"]
-        return Launch([*ours, *others], variables, notes=notes + _override_notes(target, layers))
+        if start.has_settings_file:
+            notes += _override_notes(target, start.layers)
+        return Launch(start.arguments({"env": _tuning(target)}), variables, notes=notes)
 
     def resume_arguments(self, arguments: Sequence[str]) -> list[str]:
         kept = only_options(
@@ -108,6 +93,68 @@ class ClaudeCode(Agent):
             lists=("--disallowedTools", "--disallowed-tools", "--tools"),
         )
         return [*kept, "--continue"]
+
+
+def start_connected() -> None:
+    """Becomes Claude Code, in a shell that `connect` has set up. The wrapper calls this with the user's arguments."""
+    try:
+        start = _Start(os.environ, sys.argv[1:])
+        for note in _project_notes():
+            show_note(note)
+        environment = os.environ | start.dropped_variables(os.environ.get("ANTHROPIC_BASE_URL", ""))
+        os.execvpe(ClaudeCode.program, [ClaudeCode.program, *start.arguments({})], environment)
+    except (InputError, OSError) as error:
+        sys.exit(f"error: can't start {ClaudeCode.program}: {error}")
+
+
+class _Start:
+    """One start of Claude Code, by `run` or by the wrapper: the user's arguments, and the settings that it will read."""
+
+    def __init__(self, environment: Mapping[str, str], arguments: Sequence[str]) -> None:
+        self._environment = environment
+        sources, self._other_arguments = split_option(arguments, "--settings")
+        self._source = sources[-1] if sources else "{}"  # Claude Code reads only the last
+        self._given = _given_settings(self._source)
+        self._modes, _ = split_option(arguments, "--permission-mode")
+        self.asks_for_auto_mode = self._modes[-1:] == ["auto"]
+        self.has_settings_file = not _is_json(self._source)
+        self.layers = _users_file(environment) | _project_files() | {self._source: self._given}
+
+    def arguments(self, our_settings: Json) -> list[str]:
+        """The user's, with auto mode off unless they ask for it. A file of settings leaves no place for ours."""
+        restriction = {} if self.asks_for_auto_mode else _NO_AUTO_MODE
+        if not self.has_settings_file:
+            settings = merged(self._given, our_settings | restriction)
+            return ["--settings", json.dumps(settings), *self._other_arguments]
+
+        # A rule such as Read(/secrets/**) is anchored at its file's folder, so the file is passed on as it is.
+        ours = ["--settings", self._source]
+        if restriction:
+            ours += ["--managed-settings", json.dumps(restriction)]
+        # Claude Code ignores --managed-settings where an administrator has a policy.
+        if not self._modes and _starting_mode(self.layers | _policy_files()) == "auto":
+            ours += ["--permission-mode", "default"]
+        return [*ours, *self._other_arguments]
+
+    def dropped_variables(self, proxy_url: str) -> dict[str, str]:
+        """Under our routing Claude Code ignores part of each `env`, such as AWS_PROFILE, even for the model's commands.
+
+        So it gets them as the shell's. A project's are not among them, since the user may not trust that project.
+        """
+        trusted = _users_file(self._environment) | {self._source: self._given} | _policy_files()
+        variables = {}
+        for settings in trusted.values():
+            for name, value in _variables_in(settings).items():
+                if name.isidentifier() and not name.startswith(_CLAUDES_OWN) and "\0" not in value:
+                    variables[name] = value
+        return variables | loopback_bypass({**self._environment, **variables}, proxy_url)
+
+    def own_headers(self) -> str:
+        """The headers that the user's own set-up would send."""
+        headers = self._environment.get(_HEADERS, "")
+        for settings in self.layers.values():
+            headers = _variables_in(settings).get(_HEADERS, headers)
+        return headers
 
 
 def _routing(target: ProxyModel, key: str) -> dict[str, str]:
@@ -174,12 +221,13 @@ def _starting_mode(layers: Layers) -> str:
     return mode
 
 
-def _own_headers(environment: Mapping[str, str], layers: Layers) -> str:
-    """The headers that the user's own set-up would send."""
-    headers = environment.get(_HEADERS, "")
-    for settings in layers.values():
-        headers = _variables_in(settings).get(_HEADERS, headers)
-    return headers
+def _project_notes() -> list[str]:
+    notes = []
+    for path, settings in _project_files().items():
+        names = ", ".join(filter(_FOR_CLOUDS_AND_NETWORK.fullmatch, _variables_in(settings)))
+        if names:
+            notes.append(f"{path} sets {names}, which Claude Code may ignore on this set-up; export that in the shell")
+    return notes
 
 
 def _name_notes(target: ProxyModel) -> list[str]:
@@ -222,11 +270,13 @@ def _variables_in(settings: Json) -> dict[str, str]:
     return {name: str(value) for name, value in env.items()}
 
 
-def _users_files(environment: Mapping[str, str]) -> Layers:
-    """The user's own file, and then the project's."""
+def _users_file(environment: Mapping[str, str]) -> Layers:
     home = Path(environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    paths = (home / "settings.json", Path(".claude/settings.json"), Path(".claude/settings.local.json"))
-    return {str(path.absolute()): read_settings(path) for path in paths}
+    return _read_layers([home / "settings.json"])
+
+
+def _project_files() -> Layers:
+    return _read_layers([Path(".claude/settings.json"), Path(".claude/settings.local.json")])
 
 
 def _policy_files() -> Layers:
@@ -235,4 +285,8 @@ def _policy_files() -> Layers:
     for folder in _POLICY_FOLDERS:
         paths += folder.glob("managed-settings.json")
         paths += sorted(folder.glob("managed-settings.d/[!.]*.json"))
-    return {str(path): read_settings(path) for path in paths}
+    return _read_layers(paths)
+
+
+def _read_layers(paths: list[Path]) -> Layers:
+    return {str(path.absolute()): read_settings(path) for path in paths}

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from litellm_guards.cli.coding_agents.arguments import only_options, split_option
 from litellm_guards.cli.coding_agents.base import (
-    CONNECT_PROVIDER,
     NAME,
-    RUN_PROVIDER,
     Agent,
     ProxyModel,
     as_json,
@@ -30,7 +28,7 @@ class Codex(Agent):
 
     def set_up(self, target: ProxyModel) -> SetUp:
         catalog, catalog_text = _catalog(target, os.environ, _CATALOG)
-        files = {f"{NAME}.config.toml": "\n".join(_settings(target, CONNECT_PROVIDER, catalog))}
+        files = {f"{NAME}.config.toml": "\n".join(_settings(target, catalog))}
         if catalog_text:
             files[_CATALOG] = catalog_text
 
@@ -56,7 +54,7 @@ class Codex(Agent):
         # A `-c` after a subcommand would replace all of ours, so the user's go before it too.
         given, others = split_option(arguments, "-c", "--config")
         options = []
-        for setting in (*_settings(target, RUN_PROVIDER, catalog), *given):
+        for setting in (*_settings(target, catalog), *given):
             options += ["-c", setting]
 
         notes = []
@@ -72,13 +70,13 @@ class Codex(Agent):
         return ["resume", "--last", "--include-non-interactive", *only_options(arguments, valued=valued)]
 
 
-def _settings(target: ProxyModel, provider: str, catalog: str | None) -> list[str]:
+def _settings(target: ProxyModel, catalog: str | None) -> list[str]:
     """Each as a line of TOML."""
-    table = f"model_providers.{provider}"
+    table = f"model_providers.{NAME}"
     settings: Json = {
         "model": target.model,
         "review_model": target.model,
-        "model_provider": provider,
+        "model_provider": NAME,
         "model_context_window": target.window,
         "model_auto_compact_token_limit": target.window - target.reserve,
         _REVIEWER: "user",  # or the local model would take the place of the hosted one that reviews its commands

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from litellm_guards.cli.coding_agents.arguments import only_options
-from litellm_guards.cli.coding_agents.base import CONNECT_PROVIDER, NO_KEY, RUN_PROVIDER, Agent, ProxyModel, as_json
+from litellm_guards.cli.coding_agents.base import NAME, NO_KEY, Agent, ProxyModel, as_json
 from litellm_guards.cli.coding_agents.opencode_pins import CONFIG_VARIABLE, Pins, all_pins, users_pins
 from litellm_guards.cli.merge import merged_config
 from litellm_guards.cli.output import InputError
@@ -22,10 +22,10 @@ class Opencode(Agent):
     def set_up(self, target: ProxyModel) -> SetUp:
         # The set-up is printed, and is used in any folder. So it has no command's text, and no agent of one project.
         pins = Pins(agents=users_pins(os.environ).agents)
-        return SetUp(self.program, {CONFIG_VARIABLE: _config(target, CONNECT_PROVIDER, pins)})
+        return SetUp(self.program, {CONFIG_VARIABLE: _config(target, pins)})
 
     def launch(self, target: ProxyModel, environment: Mapping[str, str], folder: Path, *arguments: str) -> Launch:
-        ours = _config(target, RUN_PROVIDER, all_pins(environment, _project_folder(arguments)))
+        ours = _config(target, all_pins(environment, _project_folder(arguments)))
         try:
             config = merged_config(environment.get(CONFIG_VARIABLE, ""), ours)
         except ValueError as error:
@@ -46,16 +46,16 @@ def _project_folder(arguments: Sequence[str]) -> Path:
     return Path()
 
 
-def _config(target: ProxyModel, provider: str, pins: Pins) -> str:
-    model = f"{provider}/{target.model}"
+def _config(target: ProxyModel, pins: Pins) -> str:
+    model = f"{NAME}/{target.model}"
     # A model that the user chose for an agent or a command would win over `model`.
     agents: Json = {name: {"model": model} for name in (*_BUILT_IN_AGENTS, *sorted(pins.agents))}
     agents["title"] = {"disable": True}
     config: Json = {
         "model": model,
         "small_model": model,
-        "enabled_providers": [provider],
-        "provider": {provider: _provider(target)},
+        "enabled_providers": [NAME],
+        "provider": {NAME: _provider(target)},
         "agent": agents,
         # Pruning rewrites old tool results, so that the server reads all that follows them again.
         "compaction": {"reserved": target.reserve, "prune": False},

@@ -6,19 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from litellm_guards.cli.coding_agents.arguments import only_options
-from litellm_guards.cli.coding_agents.base import (
-    CONNECT_PROVIDER,
-    NAME,
-    NO_KEY,
-    RUN_PROVIDER,
-    Agent,
-    ProxyModel,
-    as_json,
-    read_settings,
-)
+from litellm_guards.cli.coding_agents.base import NAME, NO_KEY, Agent, ProxyModel, as_json, read_settings
 from litellm_guards.cli.set_up import FromShell, Launch, SetUp
 from litellm_guards.core import Json
 
+_CONNECT_PROVIDER = "litellm"  # its folder is ours, so no provider of the user's has that name
 _EXTENSION = Path(__file__).parents[2] / "client/pi/provider.ts"
 _NPM_PACKAGE = re.compile(r"npm:(@?[^@]+)")
 _GIT_PACKAGE = re.compile(r"(?:git:(?://)?(?:\w+://)?|\w+://)(?:[^@/]+@)?([^:/]+)[:/]([^@#]+?)(?:\.git)?(?:[@#].*)?$")
@@ -29,21 +21,21 @@ class Pi(Agent):
     least_window = 16384
 
     def set_up(self, target: ProxyModel) -> SetUp:
-        models = {"providers": {CONNECT_PROVIDER: _provider(target)}}
+        models = {"providers": {_CONNECT_PROVIDER: _provider(target)}}
         settings = {
-            "defaultProvider": CONNECT_PROVIDER,
+            "defaultProvider": _CONNECT_PROVIDER,
             "defaultModel": target.model,
             **_users_extensions(),
             **_settings(target),
         }
         folder = FromShell(f"$HOME/.pi/{NAME}")
         files = {"models.json": as_json(models), "settings.json": as_json(settings)}
-        variables = {"PI_CODING_AGENT_DIR": folder, "LITELLM_GUARDS_PI_MODEL": f"{CONNECT_PROVIDER}/{target.model}"}
+        variables = {"PI_CODING_AGENT_DIR": folder, "LITELLM_GUARDS_PI_MODEL": f"{_CONNECT_PROVIDER}/{target.model}"}
         return SetUp(self.program, variables, folder, files, self.wrapper_folder)
 
     def launch(self, target: ProxyModel, environment: Mapping[str, str], folder: Path, *arguments: str) -> Launch:
-        set_up = {"name": RUN_PROVIDER, "provider": _provider(target), **_settings(target)}
-        ours = ["--extension", str(_EXTENSION), "--provider", RUN_PROVIDER, "--model", target.model]
+        set_up = {"name": NAME, "provider": _provider(target), **_settings(target)}
+        ours = ["--extension", str(_EXTENSION), "--provider", NAME, "--model", target.model]
         return Launch([*ours, *arguments], {"LITELLM_GUARDS_PI": as_json(set_up)})
 
     def resume_arguments(self, arguments: Sequence[str]) -> list[str]:
