@@ -9,7 +9,7 @@ from litellm_guards.cli.connection import Connection
 from litellm_guards.cli.findings import Finding, Problem
 from litellm_guards.cli.limits import limits_set, refused_routes, refused_under
 from litellm_guards.cli.misplaced import misplaced_in_entry
-from litellm_guards.cli.probe import probed
+from litellm_guards.cli.probe import probed, refuses_key
 from litellm_guards.cli.served import check_model
 from litellm_guards.cli.tuning import budget_within
 from litellm_guards.config import SettingError, entry_settings
@@ -17,6 +17,7 @@ from litellm_guards.core.request import client_limit, whole_number
 from litellm_guards.core.window import Window
 from litellm_guards.deployments.watcher import Watcher
 from litellm_guards.servers import BY_PREFIX, scope
+from litellm_guards.servers.llama_cpp import LlamaCpp
 from litellm_guards.servers.server import NoAnswer, Server
 from litellm_guards.settings import Settings
 
@@ -136,6 +137,8 @@ class Checkup:
     async def _check_model(self, server: Server, watcher: Watcher) -> None:
         with suppress(NoAnswer, TimeoutError):  # a gateway may hide the routes that tell
             async with asyncio.timeout(self._settings.probe_timeout_seconds):
+                if isinstance(watcher.backend, LlamaCpp) and await refuses_key(server):
+                    raise Problem("its server was asked, but it answered HTTP 401", "correct api_key")
                 warning = await check_model(server, watcher.backend)
                 if warning:
                     self._warn(warning)

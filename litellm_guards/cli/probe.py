@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
 from litellm_guards.deployments.watcher import Watcher
-from litellm_guards.servers.server import Server
+from litellm_guards.servers.server import NoAnswer, Server
 from litellm_guards.settings import Settings
 
 T = TypeVar("T")
@@ -16,6 +16,15 @@ async def probed(server: Server, settings: Settings, *, opted_in: bool) -> Watch
     watcher = Watcher(server, settings, None, opted_in=opted_in, on_probe=lambda _: None)
     await watcher.read_now()
     return watcher
+
+
+async def refuses_key(server: Server) -> bool:
+    """For llama-server, which may list its models to anyone though it takes a key for all else."""
+    try:
+        await server.get("/props", autoload="false")
+    except NoAnswer as failure:
+        return failure.status == 401
+    return False
 
 
 async def gather_limited(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

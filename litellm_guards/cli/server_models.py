@@ -14,7 +14,7 @@ from litellm_guards.cli.config_file import reference_to
 from litellm_guards.cli.connection import Connection
 from litellm_guards.cli.findings import Problem
 from litellm_guards.cli.output import InputError
-from litellm_guards.cli.probe import gather_limited, probed
+from litellm_guards.cli.probe import gather_limited, probed, refuses_key
 from litellm_guards.cli.tuning import budget_within
 from litellm_guards.core import Json
 from litellm_guards.servers import Backend, recognise
@@ -73,8 +73,9 @@ async def _listed_ids(server: Server, root: str) -> list[str]:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             models = await server.models()
             kind = recognise(models) or Backend
-            if kind is LlamaCpp:
-                await _check_key(server, root)
+            if kind is LlamaCpp and await refuses_key(server):
+                problem = "refuses the key" if "authorization" in server.headers else "asks for a key"
+                raise InputError(f"the server at {root} {problem}; {_GIVE_A_KEY}")
             listed = [
                 entry.get("id")
                 for entry in models
@@ -88,16 +89,6 @@ async def _listed_ids(server: Server, root: str) -> list[str]:
     ):
         return ids
     raise InputError(f"the server at {root} lists no model of its own; give it one, and try again")
-
-
-async def _check_key(server: Server, root: str) -> None:
-    """llama-server may list its models to anyone, though it takes a key for all else."""
-    try:
-        await server.get("/props", autoload="false")
-    except NoAnswer as failure:
-        if failure.status == 401:
-            problem = "refuses the key" if "authorization" in server.headers else "asks for a key"
-            raise InputError(f"the server at {root} {problem}; {_GIVE_A_KEY}") from None
 
 
 def _not_answering(root: str, failure: str) -> InputError:

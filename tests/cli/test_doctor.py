@@ -16,6 +16,7 @@ from rig.fakes.generic import FakeServer
 from rig.fakes.host import hang
 from rig.fakes.ollama import FakeOllama
 from rig.fakes.relay import Relay
+from rig.llama import LlamaServer
 from rig.ollama import Ollama
 from rig.process import free_port
 from rig.proxy import CALLBACK, Proxy, config, deployment
@@ -71,6 +72,14 @@ def test_each_problem_is_named_with_its_fix(doctor, thinker, small, own):
     for found, (problem, fix) in zip(result.data["problems"], expected, strict=True):
         assert problem in found["problem"]
         assert fix in found["fix"]
+
+
+def test_a_wrong_key_is_a_problem_on_a_llama_server_that_lists_its_models_to_anyone(doctor, own):
+    server = own(LlamaServer()).start(scripted.model("thinker"), 16384, "--api-key", "sk-right")
+    models = [deployment(key, server.api_base, params={"api_key": key}) for key in ("sk-right", "sk-wrong")]
+    [found] = doctor(config(*models), "--json").data["problems"]
+    assert found["problem"].startswith("sk-wrong: ")
+    assert "api_key" in found["fix"]
 
 
 def test_includes_credentials_and_a_windows_env_file_are_read(doctor, own, tmp_path):
