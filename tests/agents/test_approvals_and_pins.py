@@ -61,7 +61,7 @@ def test_codex_reviews_its_own_commands_only_if_its_command_line_asks(agents, st
     automatic = '\napprovals_reviewer = "auto_review"\n'
     trust = f'[projects."{agents.home}/work"]\ntrust_level = "trusted"'
     agents.write(".codex/config.toml", OFFLINE_FILES[".codex/config.toml"] + automatic + trust)
-    agents.write("work/.codex/config.toml", automatic)
+    agents.write("work/.codex/config.toml", f'{automatic}model = "gpt-5.5"')
     start("codex", *options)
     [session] = agents.home.glob(".codex/sessions/**/*.jsonl")
     assert set(re.findall(r'"approvals_reviewer":"(\w+)"', session.read_text())) == {reviewer}
@@ -89,6 +89,21 @@ def test_an_opencode_command_of_the_project_runs_on_the_proxys_model_with_its_te
     run = agents.launched("opencode", serve(server), "run", "--command", "tidy")
     assert run.status == 0, run
     assert "Tidy {env:HOME} up." in json.dumps(server.chats[0]["messages"])
+
+
+def test_an_opencode_mode_that_is_pinned_runs_on_the_proxys_model(agents, server, start):
+    agents.write(".config/opencode/opencode.jsonc", json.dumps({"mode": {"build": {"model": "openai/big"}}}))
+    start("opencode")
+    assert len(server.chats) == 1
+
+
+def test_pi_has_only_the_tools_and_extensions_that_the_user_has_left_on(agents, server, start):
+    for name in ("on", "off"):
+        agents.write(f".pi/agent/extensions/{name}.ts", f'export default () => console.error("loaded {name}");')
+    settings = {"defaultTools": ["read"], "extensions": ["-extensions/off.ts"]}
+    agents.write(".pi/agent/settings.json", json.dumps(settings))
+    assert re.findall(r"loaded (\w+)", start("pi").err) == ["on"]
+    assert [tool["function"]["name"] for tool in server.chats[0]["tools"]] == ["read"]
 
 
 def test_the_resume_arguments_carry_the_session_on(agents, agent, serve, server):

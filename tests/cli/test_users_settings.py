@@ -21,7 +21,14 @@ BUDGET = "x-guards-max-thinking-tokens: 4000"
 @pytest.fixture(autouse=True)
 def write(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"):
+    for name in (
+        "CLAUDE_CONFIG_DIR",
+        "CODEX_HOME",
+        "PI_CODING_AGENT_DIR",
+        "XDG_CONFIG_HOME",
+        "OPENCODE_CONFIG",
+        "OPENCODE_CONFIG_DIR",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", os.defpath)
     monkeypatch.chdir(tmp_path)
@@ -168,9 +175,12 @@ def test_a_wrapper_passes_the_users_arguments_on_to_the_real_agent(write, tmp_pa
         (
             "claude-code",
             "Fix it --settings a.json --verbose --disallowedTools Bash Edit --tools=Read -- --agent x",
-            "--settings a.json --disallowedTools Bash Edit --tools=Read --continue",
+            "--settings a.json --verbose --disallowedTools Bash Edit --tools=Read --continue",
         ),
         ("codex", "resume --last -s read-only Fix", "resume --last --include-non-interactive -s read-only"),
+        ("claude-code", "-p --restricted Fix --a-new-rule strict", "--restricted --a-new-rule strict --continue"),
+        ("codex", "exec --json -sread-only Fix", "resume --last --include-non-interactive -sread-only"),
+        ("opencode", "run --pure Fix --dir sub", "sub --pure --continue"),
         ("opencode", "run --agent plan Fix", "--agent plan --continue"),
         ("pi", "--continue -e gate.ts -nt Fix", "-e gate.ts -nt --continue"),
     ],
@@ -189,7 +199,15 @@ def test_each_agent_and_command_of_opencode_that_is_pinned_gets_our_model(write,
     write(".opencode/opencode.json", "{ torn")
 
     def pinned(text):
-        return set(json.loads(text)["agent"]) - {"build", "plan", "general", "explore", "compaction", "title"}
+        config = json.loads(text)
+        return {*config["agent"], *config.get("mode", ())} - {
+            "build",
+            "plan",
+            "general",
+            "explore",
+            "compaction",
+            "title",
+        }
 
     [under_run] = AGENTS["opencode"].launch(TARGET, {}, tmp_path, "sub").variables.values()
     assert pinned(under_run) == {"a", "b", "team/d", "e"}
@@ -213,6 +231,15 @@ def test_pi_under_connect_loads_the_users_extensions_from_where_they_are(write, 
         f"{folder}/git/host.test/a/c",
         {"source": f"{folder}/d", "skills": []},
     ]
+
+
+def test_pis_own_folder_is_remembered_in_a_connected_shell(tmp_path, monkeypatch):
+    monkeypatch.setenv("PI_CODING_AGENT_DIR", "~/mine")
+    first = AGENTS["pi"].set_up(TARGET)
+    for name, value in first.variables.items():
+        monkeypatch.setenv(name, os.path.expandvars(value))
+    assert AGENTS["pi"].set_up(TARGET) == first
+    assert AGENTS["pi"].launch(TARGET, os.environ, tmp_path).variables["PI_CODING_AGENT_DIR"] == f"{tmp_path}/home/mine"
 
 
 def test_the_users_headers_stay(write, tmp_path):

@@ -1,6 +1,6 @@
 """Reads the few options that matter to us from the arguments that the user gives an agent."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
 from litellm_guards.cli.output import InputError
@@ -29,18 +29,30 @@ def split_option(arguments: Sequence[str], *names: str) -> tuple[list[str], list
     return values, others
 
 
-def only_options(
-    arguments: Sequence[str], *, flags: Collection[str] = (), valued: Collection[str] = (), lists: Collection[str] = ()
-) -> list[str]:
-    """These options as they were given, and nothing else. Each of `lists` takes all words up to the next option."""
+def options_to_resume_with(arguments: Sequence[str], *, dropped: str, flags: str, lists: str = "") -> list[str]:
+    """The options as they were given, less the `dropped` ones, and with no prompt or subcommand.
+
+    An option that we don't know may restrict the agent, so it stays, with the word after it. Each of `flags` takes no
+    value, and each of `lists` takes all words up to the next option. All three are names with spaces between them.
+    """
     words = list(takewhile(lambda word: word != "--", arguments))
     kept = []
     for index, word in enumerate(words):
-        following = words[index + 1 :]
-        if word in valued:
-            kept += [word, *following[:1]]
-        elif word in lists:
-            kept += [word, *takewhile(lambda value: not value.startswith("-"), following)]
-        elif word.partition("=")[0] in (*flags, *valued, *lists):
-            kept.append(word)
+        if not _is_option(word) or word.partition("=")[0] in dropped.split():
+            continue
+        kept.append(word)
+        if word in flags.split() or _has_joined_value(word):
+            continue
+        values = list(takewhile(lambda value: not value.startswith("-"), words[index + 1 :]))
+        kept += values if word in lists.split() else values[:1]
     return kept
+
+
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and word != "-"
+
+
+def _has_joined_value(option: str) -> bool:
+    """As in `--sandbox=read-only` or `-sread-only`. pi has short options of two letters, such as `-xt`."""
+    is_short = not option.startswith("--")
+    return "=" in option or (is_short and len(option) > len("-xt"))

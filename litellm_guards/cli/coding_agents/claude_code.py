@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from litellm_guards.cli.address import is_same_server, loopback_bypass
-from litellm_guards.cli.coding_agents.arguments import only_options, split_option
+from litellm_guards.cli.coding_agents.arguments import options_to_resume_with, split_option
 from litellm_guards.cli.coding_agents.base import NO_KEY, Agent, ProxyModel, read_settings
 from litellm_guards.cli.merge import merged, merged_headers, parsed
 from litellm_guards.cli.output import InputError, show_note
@@ -87,10 +87,14 @@ class ClaudeCode(Agent):
         return Launch(start.arguments({"env": _tuning(target)}), variables, notes=notes)
 
     def resume_arguments(self, arguments: Sequence[str]) -> list[str]:
-        kept = only_options(
+        kept = options_to_resume_with(
             arguments,
-            valued=("--settings", "--setting-sources", "--permission-mode", "--agent"),
-            lists=("--disallowedTools", "--disallowed-tools", "--tools"),
+            dropped="-c --continue -r --resume --session-id --fork-session --from-pr --teleport -p --print "
+            "--input-format --output-format --json-schema --max-budget-usd --no-session-persistence "
+            "--include-partial-messages --include-hook-events --replay-user-messages --forward-subagent-text",
+            flags="--restricted --safe-mode --bare --strict-mcp-config --disable-slash-commands --verbose --ide "
+            "--chrome --no-chrome --dangerously-skip-permissions --allow-dangerously-skip-permissions",
+            lists="--tools --allowedTools --allowed-tools --disallowedTools --disallowed-tools --add-dir --mcp-config",
         )
         return [*kept, "--continue"]
 
@@ -108,7 +112,7 @@ def start_connected() -> None:
 
 
 class _Start:
-    """One start of Claude Code, by `run` or by the wrapper: the user's arguments, and the settings that it will read."""
+    """One start of Claude Code, by `run` or by the wrapper: the user's arguments, and the settings that it reads."""
 
     def __init__(self, environment: Mapping[str, str], arguments: Sequence[str]) -> None:
         self._environment = environment

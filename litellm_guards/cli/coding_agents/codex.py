@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.coding_agents.arguments import only_options, split_option
+from litellm_guards.cli.coding_agents.arguments import options_to_resume_with, split_option
 from litellm_guards.cli.coding_agents.base import (
     NAME,
     Agent,
@@ -39,6 +39,7 @@ class Codex(Agent):
             notes.append(_APPROVALS_NOTE)
         return SetUp(
             command=f"{self.program} --profile {NAME}",
+            variables={"LITELLM_GUARDS_CODEX_MODEL": as_json(target.model)},  # for the wrapper, as TOML
             folder=FromShell("${CODEX_HOME:-$HOME/.codex}"),
             files=files,
             first_on_path=self.wrapper_folder,
@@ -66,8 +67,15 @@ class Codex(Agent):
         return Launch([*options, *others], files=files, notes=notes)
 
     def resume_arguments(self, arguments: Sequence[str]) -> list[str]:
-        valued = ("-c", "--config", "-p", "--profile", "-s", "--sandbox", "-a", "--ask-for-approval", "-C", "--cd")
-        return ["resume", "--last", "--include-non-interactive", *only_options(arguments, valued=valued)]
+        kept = options_to_resume_with(
+            arguments,
+            dropped="--last --all --include-non-interactive -i --image --skip-git-repo-check --trust --ephemeral "
+            "--json --color -o --output-last-message --output-schema --ignore-user-config --ignore-rules "
+            "--uncommitted --base --commit --title",
+            flags="--approve-for-me --search --strict-config --no-alt-screen --no-daemon --worktree "
+            "--dangerously-bypass-approvals-and-sandbox --dangerously-bypass-hook-trust",
+        )
+        return ["resume", "--last", "--include-non-interactive", *kept]
 
 
 def _settings(target: ProxyModel, catalog: str | None) -> list[str]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.coding_agents.arguments import only_options
+from litellm_guards.cli.coding_agents.arguments import options_to_resume_with, split_option
 from litellm_guards.cli.coding_agents.base import NAME, NO_KEY, Agent, ProxyModel, as_json
 from litellm_guards.cli.coding_agents.opencode_pins import CONFIG_VARIABLE, Pins, all_pins, users_pins
 from litellm_guards.cli.merge import merged_config
@@ -21,7 +21,8 @@ class Opencode(Agent):
 
     def set_up(self, target: ProxyModel) -> SetUp:
         # The set-up is printed, and is used in any folder. So it has no command's text, and no agent of one project.
-        pins = Pins(agents=users_pins(os.environ).agents)
+        own = users_pins(os.environ)
+        pins = Pins(agents=own.agents, modes=own.modes)
         return SetUp(self.program, {CONFIG_VARIABLE: _config(target, pins)})
 
     def launch(self, target: ProxyModel, environment: Mapping[str, str], folder: Path, *arguments: str) -> Launch:
@@ -33,16 +34,25 @@ class Opencode(Agent):
         return Launch([*arguments], {CONFIG_VARIABLE: config})
 
     def resume_arguments(self, arguments: Sequence[str]) -> list[str]:
-        return [*only_options(arguments, valued=("--agent",)), "--continue"]
+        kept = options_to_resume_with(
+            arguments,
+            dropped="-c --continue -s --session --fork --prompt --command --format -f --file --title --dir --attach "
+            "-p --password -u --username --variant --thinking -i --interactive",
+            flags="--pure --auto --print-logs --mini --no-replay --mdns",
+        )
+        project = _project_folder(arguments)
+        if project != Path():
+            kept.insert(0, str(project))
+        return [*kept, "--continue"]
 
 
 def _project_folder(arguments: Sequence[str]) -> Path:
     """It is named as in `opencode FOLDER` or `opencode run --dir FOLDER`."""
-    named = only_options(arguments, valued=("--dir",))[-1:] or arguments[:1]
-    for word in named:
-        folder = word.removeprefix("--dir=")
-        if word != "run" and os.path.isdir(folder):
-            return Path(folder)
+    named, _ = split_option(arguments, "--dir")
+    if named:
+        return Path(named[-1])
+    if arguments and arguments[0] != "run" and os.path.isdir(arguments[0]):
+        return Path(arguments[0])
     return Path()
 
 
@@ -60,6 +70,8 @@ def _config(target: ProxyModel, pins: Pins) -> str:
         # Pruning rewrites old tool results, so that the server reads all that follows them again.
         "compaction": {"reserved": target.reserve, "prune": False},
     }
+    if pins.modes:
+        config["mode"] = {name: {"model": model} for name in sorted(pins.modes)}
     if pins.commands:
         config["command"] = {name: {"model": model, "template": text} for name, text in pins.commands.items()}
 

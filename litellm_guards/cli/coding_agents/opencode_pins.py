@@ -25,6 +25,8 @@ class Pins:
     """What the configs that were read so far have pinned. A later config overrides an earlier."""
 
     agents: set[str] = field(default_factory=set)
+    modes: set[str] = field(default_factory=set)
+    """Agents under the older key `mode`, which opencode lays over `agent`."""
     commands: dict[str, str] = field(default_factory=dict)
     """The template of each, as opencode takes no override without it."""
     literal_templates: list[str] = field(default_factory=list)
@@ -36,9 +38,12 @@ class Pins:
 
     def read_text(self, text: str, folder: Path) -> None:
         config = parsed(text)
-        for name, agent in (*_entries(config, "agent"), *_entries(config, "mode")):
+        for name, agent in _entries(config, "agent"):
             if "model" in agent:
                 self.agents.add(name)
+        for name, mode in _entries(config, "mode"):
+            if "model" in mode:
+                self.modes.add(name)
         for name, command in _entries(config, "command"):
             if "model" in command or name in self.commands:
                 template = str(command.get("template", ""))

@@ -5,12 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.coding_agents.arguments import only_options
+from litellm_guards.cli.coding_agents.arguments import options_to_resume_with
 from litellm_guards.cli.coding_agents.base import NAME, NO_KEY, Agent, ProxyModel, as_json, read_settings
 from litellm_guards.cli.set_up import FromShell, Launch, SetUp
 from litellm_guards.core import Json
 
 _CONNECT_PROVIDER = "litellm"  # its folder is ours, so no provider of the user's has that name
+_FOLDER = "PI_CODING_AGENT_DIR"
+_USERS_FOLDER = "LITELLM_GUARDS_PI_USERS_DIR"  # what that was before `connect` changed it
 _EXTENSION = Path(__file__).parents[2] / "client/pi/provider.ts"
 _NPM_PACKAGE = re.compile(r"npm:(@?[^@]+)")
 _GIT_PACKAGE = re.compile(r"(?:git:(?://)?(?:\w+://)?|\w+://)(?:[^@/]+@)?([^:/]+)[:/]([^@#]+?)(?:\.git)?(?:[@#].*)?$")
@@ -21,28 +23,37 @@ class Pi(Agent):
     least_window = 16384
 
     def set_up(self, target: ProxyModel) -> SetUp:
+        users_folder = _users_folder(os.environ)
         models = {"providers": {_CONNECT_PROVIDER: _provider(target)}}
         settings = {
             "defaultProvider": _CONNECT_PROVIDER,
             "defaultModel": target.model,
-            **_users_extensions(),
+            **_users_rules(users_folder),
             **_settings(target),
         }
         folder = FromShell(f"$HOME/.pi/{NAME}")
         files = {"models.json": as_json(models), "settings.json": as_json(settings)}
-        variables = {"PI_CODING_AGENT_DIR": folder, "LITELLM_GUARDS_PI_MODEL": f"{_CONNECT_PROVIDER}/{target.model}"}
+        variables = {
+            _FOLDER: folder,
+            _USERS_FOLDER: str(users_folder),
+            "LITELLM_GUARDS_PI_MODEL": f"{_CONNECT_PROVIDER}/{target.model}",
+        }
         return SetUp(self.program, variables, folder, files, self.wrapper_folder)
 
     def launch(self, target: ProxyModel, environment: Mapping[str, str], folder: Path, *arguments: str) -> Launch:
         set_up = {"name": NAME, "provider": _provider(target), **_settings(target)}
         ours = ["--extension", str(_EXTENSION), "--provider", NAME, "--model", target.model]
-        return Launch([*ours, *arguments], {"LITELLM_GUARDS_PI": as_json(set_up)})
+        variables = {"LITELLM_GUARDS_PI": as_json(set_up)}
+        if _is_connected(environment):
+            variables[_FOLDER] = str(_users_folder(environment))
+        return Launch([*ours, *arguments], variables)
 
     def resume_arguments(self, arguments: Sequence[str]) -> list[str]:
-        kept = only_options(
+        kept = options_to_resume_with(
             arguments,
-            flags=("--no-tools", "-nt", "--no-builtin-tools", "-nbt"),
-            valued=("--extension", "-e", "--tools", "-t", "--exclude-tools", "-xt", "--session-dir"),
+            dropped="-c --continue -r --resume --session --session-id --fork --no-session -p --print --mode --api-key",
+            flags="--no-tools -nt --no-builtin-tools -nbt --no-extensions -ne --no-mcp --no-skills -ns --approve -a "
+            "--no-approve -na --no-prompt-templates -np --no-context-files -nc --no-themes --verbose --offline",
         )
         return [*kept, "--continue"]
 
@@ -65,21 +76,41 @@ def _settings(target: ProxyModel) -> Json:
     return {"compaction": compaction, "httpIdleTimeoutMs": target.timeout_ms}
 
 
-def _users_extensions() -> Json:
-    """pi has no deny rules but those of extensions, so the user's own are loaded from where they are."""
-    folder = Path.home() / ".pi/agent"
+def _is_connected(environment: Mapping[str, str]) -> bool:
+    return Path(environment.get(_FOLDER, "")).parts[-2:] == (".pi", NAME)
+
+
+def _users_folder(environment: Mapping[str, str]) -> Path:
+    variable = _USERS_FOLDER if _is_connected(environment) else _FOLDER
+    return Path(os.path.expanduser(environment.get(variable) or "~/.pi/agent")).absolute()
+
+
+def _users_rules(folder: Path) -> Json:
+    """The settings that restrict pi: its tools, and its extensions, which are loaded from where they are."""
     settings = read_settings(folder / "settings.json")
-    extensions = [str(folder / "extensions")]
-    for entry in _listed(settings, "extensions"):
-        if isinstance(entry, str) and not entry.startswith(("!", "+", "-", "builtin:")):  # those are filters
-            extensions.append(_installed_at(entry, folder))
-    packages: list[object] = []
-    for entry in _listed(settings, "packages"):
-        if isinstance(entry, dict):
-            packages.append(entry | {"source": _installed_at(str(entry.get("source")), folder)})
-        else:
-            packages.append(_installed_at(str(entry), folder))
-    return {"extensions": extensions, "packages": packages}
+    extensions = [_extension(str(entry), folder) for entry in _listed(settings, "extensions")]
+    rules: Json = {
+        "extensions": [str(folder / "extensions"), *extensions],
+        "packages": [_package(entry, folder) for entry in _listed(settings, "packages")],
+    }
+    if "defaultTools" in settings:
+        rules["defaultTools"] = settings["defaultTools"]
+    return rules
+
+
+def _extension(entry: str, folder: Path) -> str:
+    """An entry is a path, or a filter, which is a path after a sign."""
+    source = entry.lstrip("!+-")
+    if source.startswith("builtin:"):
+        return entry
+    sign = entry.removesuffix(source)
+    return sign + _installed_at(source, folder)
+
+
+def _package(entry: object, folder: Path) -> object:
+    if isinstance(entry, dict):
+        return entry | {"source": _installed_at(str(entry.get("source")), folder)}
+    return _installed_at(str(entry), folder)
 
 
 def _installed_at(source: str, folder: Path) -> str:
