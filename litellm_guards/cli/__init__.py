@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from litellm_guards.cli.connect import connect
+from litellm_guards.cli.connect import ConnectCommand, connect
 from litellm_guards.cli.doctor import doctor
 from litellm_guards.cli.init import init
 from litellm_guards.cli.report import report
@@ -23,8 +23,13 @@ app = typer.Typer(
     context_settings={"token_normalize_func": lambda word: "claude-code" if word.lower() == "claude" else word},
 )
 app.command(cls=RunCommand)(run)
-for command in (top, why, init, connect, doctor, window, report):
-    app.command()(command)
+app.command()(top)
+app.command()(why)
+app.command()(init)
+app.command(cls=ConnectCommand)(connect)
+app.command()(doctor)
+app.command()(window)
+app.command()(report)
 
 
 def _show_version(asked: bool) -> None:

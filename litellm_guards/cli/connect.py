@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from litellm_guards.cli.address import loopback_bypass, root_of
 from litellm_guards.cli.agents import CLIENTS, ProxyModel
@@ -23,6 +24,19 @@ if TYPE_CHECKING:
     AgentName = str
 else:
     AgentName = StrEnum("AgentName", {name: name for name in CLIENTS})
+
+
+class ConnectCommand(TyperCommand):
+    """Prints `false` after a wrong option too, or `eval "$(...)" && claude` would start the agent with no set-up."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_script = "--json" not in args
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # its class is Click's or Typer's own, by Typer's version
+            if is_script and getattr(error, "exit_code", 1) != 0:
+                print("false")
+            raise
 
 
 def connect(

@@ -152,6 +152,12 @@ def test_a_failure_says_why_and_stops_what_follows_the_eval(connect, serve, thin
         assert cause in result.stderr
 
 
+@pytest.mark.parametrize("typed", [[], ["cladue"], ["pi", "--modle", "x"], ["pi", "--window", "64k"]], ids=str)
+def test_a_wrong_option_stops_what_follows_the_eval_too(command, typed):
+    result = command("connect", *typed)
+    assert (result.exit_code, result.stdout) == (2, "false\n")
+
+
 def test_the_users_edits_stay_and_are_never_printed(connect, applied, serve, own, tmp_path):
     first, second = serve(own(FakeVllm(window=32768))), serve(own(FakeVllm(window=262144)))
     home = tmp_path / "my home"
