@@ -16,11 +16,19 @@ from litellm_guards.cli.top import top
 from litellm_guards.cli.why import why
 from litellm_guards.cli.window import window
 
+
+def _full_name(word: str) -> str:
+    """An agent may be named by its program."""
+    if word.lower() == "claude":
+        return "claude-code"
+    return word
+
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # a traceback with locals would show keys
-    context_settings={"token_normalize_func": lambda word: "claude-code" if word.lower() == "claude" else word},
+    context_settings={"token_normalize_func": _full_name},
 )
 app.command(cls=RunCommand)(run)
 app.command()(top)

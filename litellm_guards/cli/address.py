@@ -13,7 +13,9 @@ _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", "
 
 def with_scheme(typed: str) -> str:
     typed = typed.strip()
-    return typed if "://" in typed else f"http://{typed}"
+    if "://" in typed:
+        return typed
+    return f"http://{typed}"
 
 
 def root_of(typed: str) -> str:
@@ -78,6 +80,7 @@ def is_header_safe(text: str) -> bool:
 
 
 def checked_key(typed: str) -> str:
-    if not is_header_safe(key := typed.strip()):
+    key = typed.strip()
+    if not is_header_safe(key):
         raise InputError("the key has a character that no header can hold")
     return key

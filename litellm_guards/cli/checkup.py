@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from litellm_guards.cli.config_file import Config, Entry, resolved, variable_in
-from litellm_guards.cli.connection import Connection
-from litellm_guards.cli.findings import Finding, Problem
-from litellm_guards.cli.limits import limits_set, refused_routes, refused_under
+from litellm_guards.cli.connection import Connection, probed, refuses_key
+from litellm_guards.cli.findings import Finding
+from litellm_guards.cli.limits import budget_within, limits_set, refused_routes, refused_under
 from litellm_guards.cli.misplaced import misplaced_in_entry
-from litellm_guards.cli.probe import probed, refuses_key
+from litellm_guards.cli.output import Problem
 from litellm_guards.cli.served import check_model
-from litellm_guards.cli.tuning import budget_within
 from litellm_guards.config import SettingError, entry_settings
 from litellm_guards.core.request import client_limit, whole_number
 from litellm_guards.core.window import Window
@@ -45,7 +44,9 @@ class Checkup:
 
     @property
     def is_local(self) -> bool:
-        return self.finding.left_out != scope.HOSTED and (self._connection.is_local or bool(self.finding.guarded))
+        if self.finding.left_out == scope.HOSTED:
+            return False
+        return self._connection.is_local or bool(self.finding.guarded)
 
     async def run(self) -> None:
         try:
@@ -179,8 +180,11 @@ class Checkup:
     def _check_budget(self, window: Window) -> None:
         settings = self._settings
         configured = self.finding.configured_window
+        window_tokens = window.tokens
+        if configured and not window_tokens:
+            window_tokens = window.clamp(configured)
         bounds = {
-            "window": window.tokens or (configured and window.clamp(configured)),
+            "window": window_tokens,
             "max_output_tokens": settings.max_output_tokens,
             "max_tokens": client_limit(self._connection.params),
         }

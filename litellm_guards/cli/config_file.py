@@ -13,19 +13,21 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from litellm_guards.cli.findings import Problem
-from litellm_guards.cli.output import InputError
+from litellm_guards.cli.output import InputError, Problem
 from litellm_guards.core import Json
 
 CALLBACK = "litellm_guards.proxy.guards"
 LARGEST_BYTES = 8 * 1024 * 1024
 _REFERENCE = "os.environ/"
 
+# LiteLLM takes a key with nothing after it for an empty section.
 Section = Annotated[Json, BeforeValidator(lambda value: {} if value is None else value)]
-OrNone = BeforeValidator(lambda value: [] if value is None else value)
+NoneAsEmptyList = BeforeValidator(lambda value: [] if value is None else value)
 
 
 class Entry(BaseModel):
+    """One deployment in `model_list`."""
+
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, protected_namespaces=())
 
     model_name: str
@@ -39,15 +41,23 @@ class Credential(BaseModel):
 
 
 class Config(BaseModel):
+    """A config with its included files, for `doctor` and `init --add`. Each `os.environ/NAME` stands as written."""
+
     model_config = ConfigDict(extra="allow", protected_namespaces=())
 
-    model_list: Annotated[list[Entry], OrNone] = []
-    credential_list: Annotated[list[Credential], OrNone] = []
+    model_list: Annotated[list[Entry], NoneAsEmptyList] = []
+    credential_list: Annotated[list[Credential], NoneAsEmptyList] = []
     litellm_settings: Section = {}
     callback_settings: Section = {}
     general_settings: Section = {}
     router_settings: Section = {}
     environment_variables: Section = {}
+
+    def credential(self, name: object) -> Json:
+        for known in self.credential_list:
+            if known.credential_name == name:
+                return known.credential_values
+        return {}
 
     @property
     def has_secret_manager(self) -> bool:
@@ -82,7 +92,9 @@ def reference_to(variable: str) -> str:
 
 
 def variable_in(value: object) -> str | None:
-    return value.removeprefix(_REFERENCE) if isinstance(value, str) and value.startswith(_REFERENCE) else None
+    if isinstance(value, str) and value.startswith(_REFERENCE):
+        return value.removeprefix(_REFERENCE)
+    return None
 
 
 def resolved(section: Json, variables: Mapping[str, str] = os.environ, depth: int = 2) -> Json:
@@ -94,7 +106,9 @@ def resolved(section: Json, variables: Mapping[str, str] = os.environ, depth: in
         name = variable_in(value)
         if name is None:
             return value
-        return variables.get(name) if name.isprintable() else None
+        if not name.isprintable():
+            return None
+        return variables.get(name)
 
     return {key: resolve(value) for key, value in section.items()}
 
@@ -126,8 +140,10 @@ def _included(names: object, path: Path, root: Path) -> list[Path]:
         raise InputError(f"{path}: include should be a list of paths")
     paths = []
     for name in names:
-        places = (path.parent / name, root.parent / name)
-        paths.append(next(filter(os.path.exists, places), places[0]))
+        if os.path.exists(root.parent / name) and not os.path.exists(path.parent / name):
+            paths.append(root.parent / name)
+        else:
+            paths.append(path.parent / name)
     return paths
 
 

@@ -12,8 +12,10 @@ from typer.core import TyperCommand
 
 from litellm_guards.cli.address import loopback_bypass, root_of
 from litellm_guards.cli.agents import CLIENTS, ProxyModel
+from litellm_guards.cli.agents.base import SetUp
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show_json, show_note
-from litellm_guards.cli.running_proxy import DEFAULT_URL, MASTER_KEY_VARIABLE, NotUp, ProxyUrl, Row, RunningProxy
+from litellm_guards.cli.running_proxy import DEFAULT_URL, MASTER_KEY_VARIABLE, NotUp, ProxyUrl, RunningProxy, WindowRow
+from litellm_guards.cli.script import shell_lines
 from litellm_guards.servers import BY_NAME, Backend
 from litellm_guards.servers.ollama import Ollama
 from litellm_guards.text import printable
@@ -61,13 +63,9 @@ def connect(
         proxy = RunningProxy(root, key)
         listed = _listed_once_up(proxy, wait)
         model = _chosen_model(model, listed)
-        rows = [row for row in listed if row.model == model]
-        if window is None and not rows:
-            rows = [_wildcards_match(proxy, model, listed)]
-        elif window is None and _is_unloaded(rows):
-            show_note(f"asking {model} for one token, as only a loaded model shows its context window")
-            proxy.ask_one_token(model)
-            rows = [row for row in proxy.windows() if row.model == model]
+        rows = _rows_of(model, listed)
+        if window is None:
+            rows = _rows_with_live_window(proxy, model, listed)
         window = _chosen_window(model, rows, window)
 
         target = ProxyModel(
@@ -85,17 +83,22 @@ def connect(
         sizes = {"window": target.window, "output_limit": target.output_limit}
         show_json({"model": model, **sizes, "key_variable": target.key_variable, **asdict(set_up), "notes": notes})
         return
-    print(f"# {agent} on {model}: a window of {target.window} tokens, and an output limit of {target.output_limit}")
-    if target.key_variable:
-        print(f'export {target.key_variable}="${{{target.key_variable}:?set it to your key for the proxy}}"')
-    print(*set_up.shell_lines(), sep="\n")
-    if set_up.command:
-        print(f"# Start it with: {set_up.command}")
+    _print_script(agent, target, set_up)
     for note in notes:
         show_note(note)
 
 
-def _listed_once_up(proxy: RunningProxy, seconds: float) -> list[Row]:
+def _print_script(agent: str, target: ProxyModel, set_up: SetUp) -> None:
+    sizes = f"a window of {target.window} tokens, and an output limit of {target.output_limit}"
+    print(f"# {agent} on {target.model}: {sizes}")
+    if target.key_variable:
+        print(f'export {target.key_variable}="${{{target.key_variable}:?set it to your key for the proxy}}"')
+    print(*shell_lines(set_up), sep="\n")
+    if set_up.command:
+        print(f"# Start it with: {set_up.command}")
+
+
+def _listed_once_up(proxy: RunningProxy, seconds: float) -> list[WindowRow]:
     deadline = time.monotonic() + seconds
     has_said_so = False
     while True:
@@ -110,7 +113,23 @@ def _listed_once_up(proxy: RunningProxy, seconds: float) -> list[Row]:
         time.sleep(0.25)
 
 
-def _wildcards_match(proxy: RunningProxy, model: str, listed: list[Row]) -> Row:
+def _rows_of(model: str, listed: list[WindowRow]) -> list[WindowRow]:
+    """One for each of its deployments."""
+    return [row for row in listed if row.model == model]
+
+
+def _rows_with_live_window(proxy: RunningProxy, model: str, listed: list[WindowRow]) -> list[WindowRow]:
+    rows = _rows_of(model, listed)
+    if not rows:
+        return [_row_of_wildcard(proxy, model, listed)]
+    if _is_unloaded(rows):
+        show_note(f"asking {model} for one token, as only a loaded model shows its context window")
+        proxy.ask_one_token(model)
+        return _rows_of(model, proxy.windows())
+    return rows
+
+
+def _row_of_wildcard(proxy: RunningProxy, model: str, listed: list[WindowRow]) -> WindowRow:
     """The proxy lists no model that a wildcard serves, but its replies tell the same."""
     proxy.ask_one_token(model)
     row = proxy.row_from_headers(model)
@@ -119,24 +138,26 @@ def _wildcards_match(proxy: RunningProxy, model: str, listed: list[Row]) -> Row:
     return row
 
 
-def _offered(rows: list[Row]) -> str:
+def _offered(rows: list[WindowRow]) -> str:
     names = ", ".join(sorted({row.model for row in rows}))
-    return f"this key has {names}" if names else "this key has none but what a wildcard serves"
+    if not names:
+        return "this key has none but what a wildcard serves"
+    return f"this key has {names}"
 
 
-def _chosen_model(asked: str | None, rows: list[Row]) -> str:
-    if asked is None and len({row.model for row in rows}) != 1:
+def _chosen_model(asked: str | None, rows: list[WindowRow]) -> str:
+    names = {row.model for row in rows}
+    if asked is None and len(names) != 1:
         raise InputError(f"name a guarded model with --model: {_offered(rows)}")
     model = rows[0].model if asked is None else asked.strip()
     if not model or printable(model) != model:
         raise InputError(f"the model's name, '{model}', is not one that an agent's config can hold")
-    names = {row.model for row in rows}
     if model not in names and f"{model}:latest" in names:  # as Ollama reads a name
         return f"{model}:latest"
     return model
 
 
-def _is_unloaded(rows: list[Row]) -> bool:
+def _is_unloaded(rows: list[WindowRow]) -> bool:
     can_tell = any(BY_NAME.get(row.server, Backend).tells_window() and not row.error for row in rows)
     return can_tell and not any(row.source == "live" for row in rows)
 
@@ -146,25 +167,31 @@ def _smallest(limits: Iterable[int | None]) -> int:
     return min(filter(None, limits), default=0)
 
 
-def _chosen_window(model: str, rows: list[Row], given: int | None) -> int:
+def _chosen_window(model: str, rows: list[WindowRow], given: int | None) -> int:
     """The smallest among the model's deployments, so that a summary fits on whichever one gets the request."""
     known = [row.window for row in rows if row.window]
     if given:
         return min(given, max(known, default=given))
     if known:
         return min(known)
-    failure = next((f"its server was asked, but {row.error}" for row in rows if row.error), None)
-    why = failure or "its server reports none, or could not load the model"
+    errors = [row.error for row in rows if row.error]
+    why = "its server reports none, or could not load the model"
+    if errors:
+        why = f"its server was asked, but {errors[0]}"
     raise InputError(f"the proxy has no window for {model}: {why}. See `litellm-guards doctor`, or pass --window")
 
 
 def _variable_for(key: str) -> str | None:
     """The variable from which the agent is to read the key: the one that holds it now, if any does."""
-    holders = (name for name in _KEY_VARIABLES if os.environ.get(name, "").strip() == key)
-    return next(holders, _KEY_VARIABLES[0]) if key else None
+    if not key:
+        return None
+    for name in _KEY_VARIABLES:
+        if os.environ.get(name, "").strip() == key:
+            return name
+    return _KEY_VARIABLES[0]
 
 
-def _notes(agent: str, target: ProxyModel, rows: list[Row]) -> list[str]:
+def _notes(agent: str, target: ProxyModel, rows: list[WindowRow]) -> list[str]:
     notes = [f"the window may be stale: its server was asked, but {row.error}" for row in rows if row.error]
     widest = max((row.window or 0 for row in rows), default=0)
     if widest > target.window:

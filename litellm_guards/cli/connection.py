@@ -1,22 +1,27 @@
-"""How LiteLLM will reach a deployment's server, worked out from the config alone. The proxy has `Endpoint` for this."""
+"""Reaches a deployment's server as LiteLLM will, by the config alone, and probes it with the proxy's own code."""
 
+import asyncio
 import os
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import httpx
 
 from litellm_guards.cli.address import is_header_safe, is_private
 from litellm_guards.cli.config_file import Config, Entry, resolved, variable_in
-from litellm_guards.cli.findings import Problem
+from litellm_guards.cli.output import Problem
 from litellm_guards.core import Json
+from litellm_guards.deployments.watcher import Watcher
 from litellm_guards.servers import BY_PREFIX, scope
 from litellm_guards.servers.ollama import OllamaChat
-from litellm_guards.servers.server import Server
+from litellm_guards.servers.server import NoAnswer, Server
+from litellm_guards.settings import Settings
 
+T = TypeVar("T")
+_AT_ONCE = 8  # more probes would queue at one server, and time out there
 _NEED_A_KEY = ("openai", "custom_openai", "litellm_proxy")  # for the other prefixes LiteLLM makes one up
 _LOCAL_PREFIXES = (
     *scope.SELF_HOSTED_PREFIXES,
@@ -40,8 +45,7 @@ class Connection:
     @classmethod
     def of(cls, config: Config, entry: Entry, variables: Mapping[str, str]) -> Self:
         named = entry.litellm_params.get("litellm_credential_name")
-        credentials = (known.credential_values for known in config.credential_list if known.credential_name == named)
-        written = next(credentials, {}) | entry.litellm_params
+        written = config.credential(named) | entry.litellm_params
         return cls(written, resolved(written, variables), resolved(config.litellm_settings, variables))
 
     @property
@@ -60,6 +64,7 @@ class Connection:
 
     @property
     def api_base(self) -> str:
+        """The first place that has one wins. LiteLLM looks in another order for Ollama's prefixes."""
         own = self.params.get("base_url") or self.params.get("api_base")
         shared = self.shared.get("api_base")
         if self.prefix in BY_PREFIX:
@@ -86,7 +91,9 @@ class Connection:
 
     def _variable(self, name: str) -> str:
         provider = self.prefix.removesuffix("_chat").upper()
-        return os.environ.get(f"{provider}_{name}", "") if provider.isidentifier() else ""
+        if not provider.isidentifier():
+            return ""
+        return os.environ.get(f"{provider}_{name}", "")
 
     def missing_key(self) -> Problem | None:
         if self.key or self.prefix not in _NEED_A_KEY:
@@ -142,3 +149,28 @@ def _headers(section: Json, field_name: str) -> dict[str, str]:
         if isinstance(value, dict | list) or not _fits_a_header(str(value)):
             raise Problem(f"{name} in its {field_name} has a value that no header can hold", "use plain ASCII text")
     return {name: str(value) for name, value in headers.items()}
+
+
+async def probed(server: Server, settings: Settings, *, opted_in: bool) -> Watcher:
+    watcher = Watcher(server, settings, None, opted_in=opted_in, on_probe=lambda _: None)
+    await watcher.read_now()
+    return watcher
+
+
+async def refuses_key(server: Server) -> bool:
+    """For llama-server, which may list its models to anyone though it takes a key for all else."""
+    try:
+        await server.get("/props", autoload="false")
+    except NoAnswer as failure:
+        return failure.status == 401
+    return False
+
+
+async def gather_limited(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    semaphore = asyncio.Semaphore(_AT_ONCE)
+
+    async def limited(job: Coroutine[Any, Any, T]) -> T:
+        async with semaphore:
+            return await job
+
+    return await asyncio.gather(*map(limited, jobs))

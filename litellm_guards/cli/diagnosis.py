@@ -5,11 +5,12 @@ from collections.abc import Mapping
 
 from litellm_guards.cli.checkup import Checkup, stops_the_proxy
 from litellm_guards.cli.config_file import CALLBACK, Config, export_variables, resolved
+from litellm_guards.cli.connection import gather_limited
 from litellm_guards.cli.fallbacks import check_fallbacks
-from litellm_guards.cli.findings import Diagnosis, Problem
+from litellm_guards.cli.findings import Diagnosis
 from litellm_guards.cli.master_key import check_master_key
 from litellm_guards.cli.misplaced import misplaced_in_config
-from litellm_guards.cli.probe import gather_limited
+from litellm_guards.cli.output import Problem
 from litellm_guards.config import base_settings
 from litellm_guards.settings import Settings
 

@@ -10,7 +10,7 @@ from dotenv import load_dotenv
 
 from litellm_guards.cli.config_file import read_config
 from litellm_guards.cli.diagnosis import diagnose
-from litellm_guards.cli.findings import Diagnosis
+from litellm_guards.cli.findings import Diagnosis, Finding
 from litellm_guards.cli.litellm_check import check_litellm
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show, show_json, show_table
 
@@ -47,14 +47,13 @@ def _load_variables(path: Path) -> None:
         raise InputError(f"can't load {path}: {error.strerror}") from None
 
 
+def _cells(found: Finding) -> list[object]:
+    abilities = ", ".join(found.guarded) or "no"
+    return [found.model, found.server, found.configured_window, found.live_window, abilities]
+
+
 def _show(diagnosis: Diagnosis) -> None:
-    show_table(
-        ["model", "server", "configured", "live", "guarded"],
-        (
-            [found.model, found.server, found.configured_window, found.live_window, ", ".join(found.guarded) or "no"]
-            for found in diagnosis.models
-        ),
-    )
+    show_table(["model", "server", "configured", "live", "guarded"], map(_cells, diagnosis.models))
     for found in diagnosis.models:
         if found.left_out:
             show(f"{found.model} is left out: {found.left_out}", "dim")

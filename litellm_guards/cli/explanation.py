@@ -142,7 +142,9 @@ def shrunk_window(turn: Record) -> str:
 def _end(turn: Record) -> str:
     if turn.is_running:
         doing = PHASES.get(turn.phase, turn.phase)
-        return f"It is still {doing}." if turn.phase == Phase.WAITING else f"It is still running: {doing}."
+        if turn.phase == Phase.WAITING:
+            return f"It is still {doing}."
+        return f"It is still running: {doing}."
     trouble = trouble_of(turn)
     if trouble:
         return f"It failed. {trouble.sentences}"

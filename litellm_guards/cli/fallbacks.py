@@ -1,10 +1,11 @@
-"""Checks where LiteLLM's fallbacks lead. It takes an overflow for any other error, unless it is told apart."""
+"""Checks where LiteLLM's fallbacks lead. It falls back on an overflow too, unless the config says otherwise."""
 
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
 from litellm_guards.cli.config_file import Config
-from litellm_guards.cli.findings import Diagnosis, Problem
+from litellm_guards.cli.findings import Diagnosis
+from litellm_guards.cli.output import Problem
 
 _ANY_MODEL = "*"
 _FORM = "write it as fallbacks: [{MODEL: [OTHER_MODEL]}]"
@@ -57,7 +58,9 @@ def _rules(config: Config) -> dict[str, list[str]]:
 
 def _model_named_by(value: object) -> str:
     """A fallback or an alias is a name, or a mapping that has the name under `model`."""
-    return str(value.get("model") if isinstance(value, dict) else value)
+    if isinstance(value, dict):
+        return str(value.get("model"))
+    return str(value)
 
 
 def _reached(model: str, rules: dict[str, list[str]]) -> Iterator[str]:
@@ -88,8 +91,9 @@ def _is_rule_for(key: str, name: str) -> bool:
 
 def _real_name(config: Config, name: str) -> str:
     aliases = config.router_settings.get("model_group_alias")
-    alias = aliases.get(name, name) if isinstance(aliases, dict) else name
-    return _model_named_by(alias)
+    if not isinstance(aliases, dict):
+        return name
+    return _model_named_by(aliases.get(name, name))
 
 
 def _matches(name: str, model_names: Collection[str]) -> bool:

@@ -19,7 +19,7 @@ from litellm_guards.cli.server_models import Model, models_at
 from litellm_guards.servers import recognise
 from litellm_guards.servers.ollama import Ollama
 from litellm_guards.servers.ollama.models import CLOUD_HOST, full_name
-from litellm_guards.servers.server import objects
+from litellm_guards.servers.server import NoAnswer, models_in
 from litellm_guards.text import printable
 
 USUAL_PORTS = {
@@ -40,6 +40,10 @@ async def find_models(root: str | None, key: str, say: Callable[[str], None]) ->
     if root:
         await _listing(root, say)
         return await models_at(root, key)
+    return await _search_usual_places(key, say)
+
+
+async def _search_usual_places(key: str, say: Callable[[str], None]) -> list[Model]:
     places = _usual_places()
     replies = await asyncio.gather(*(_listing(root, say) for root in places))
     models = []
@@ -101,7 +105,8 @@ async def _listing(root: str, say: Callable[[str], None]) -> httpx.Response | No
         async with httpx.AsyncClient(verify=not is_plain, trust_env=not is_loopback(root)) as http:
             while True:
                 reply = await asyncio.wait_for(http.get(f"{root}/v1/models"), _LISTING_SECONDS)
-                if reply.status_code != 503 or "Loading model" not in reply.text or time.monotonic() > deadline:
+                is_loading = reply.status_code == 503 and "Loading model" in reply.text
+                if not is_loading or time.monotonic() > deadline:
                     return reply
                 say(f"Waiting for {root} to load its model")
                 await asyncio.sleep(0.25)
@@ -110,19 +115,18 @@ async def _listing(root: str, say: Callable[[str], None]) -> httpx.Response | No
 
 def _is_a_model_server(reply: httpx.Response) -> bool:
     try:
-        listed = reply.json()["data"]
-    except (ValueError, LookupError, TypeError):
+        models = models_in(reply.json())
+    except (NoAnswer, ValueError, TypeError, AttributeError):  # a web page, or JSON that is no object
         return False
-    return not listed or recognise(objects(listed)) is not None  # an Ollama with no model lists null
+    return not models or recognise(models) is not None  # with no model, nothing tells its kind
 
 
 def chosen_model(models: list[Model], asked: str | None) -> Model:
     if asked is None:
-        matches = [model for model in models if "embed" not in model.id.lower()] or models  # those can't chat
+        matches = _chat_models(models)
     else:
         asked = asked.strip()
-        exact = [model for model in models if asked in (model.name, model.id)]
-        matches = exact or [model for model in models if _is_called(model, asked)]
+        matches = _models_called(asked, models)
     if not matches:
         raise InputError(f"there is no model {asked}; there is {_listed(models)}")
     if len(matches) == 1:
@@ -131,6 +135,19 @@ def chosen_model(models: list[Model], asked: str | None) -> Model:
         flags = "--model and --server" if len({model.root for model in matches}) > 1 else "--model"
         raise InputError(f"choose a model with {flags}: {_listed(matches)}")
     return _asked_for(matches)
+
+
+def _chat_models(models: list[Model]) -> list[Model]:
+    """An embedding model can't chat. It is known only by its name, so it stays where there is no other."""
+    others = [model for model in models if "embed" not in model.id.lower()]
+    return others or models
+
+
+def _models_called(asked: str, models: list[Model]) -> list[Model]:
+    exact = [model for model in models if asked in (model.name, model.id)]
+    if exact:
+        return exact
+    return [model for model in models if _is_called(model, asked)]
 
 
 def _is_called(model: Model, asked: str) -> bool:
@@ -147,7 +164,7 @@ def _asked_for(models: list[Model]) -> Model:
     console = Console(stderr=True)
     numbers = [str(number) for number in range(1, len(models) + 1)]
     for number, model in zip(numbers, models, strict=True):
-        console.print(
-            Text.assemble(f"{number:>3}  {printable(model.name)}  ", (f"{model.server}, {model.root}", "dim"))
-        )
-    return models[IntPrompt.ask("Which model?", console=console, choices=numbers, show_choices=False, default=1) - 1]
+        place = Text(f"{model.server}, {model.root}", "dim")
+        console.print(Text.assemble(f"{number:>3}  {printable(model.name)}  ", place))
+    chosen = IntPrompt.ask("Which model?", console=console, choices=numbers, show_choices=False, default=1)
+    return models[chosen - 1]

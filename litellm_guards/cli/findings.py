@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass, field
 
-
-@dataclass
-class Problem(Exception):
-    """Raised where it ends a deployment's check."""
-
-    problem: str
-    fix: str
+from litellm_guards.cli.output import Problem
 
 
 @dataclass
 class Finding:
+    """One row of the table: what is known of one deployment."""
+
     model: str
     server: str | None = None
     configured_window: int | None = None
@@ -23,6 +19,8 @@ class Finding:
 
 @dataclass
 class Diagnosis:
+    """The checks add to it, and `doctor` prints it."""
+
     models: list[Finding] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -12,12 +12,20 @@ from typing import Annotated
 import typer
 import yaml
 
-from litellm_guards.cli import programs
 from litellm_guards.cli.add_entries import add_entries
 from litellm_guards.cli.address import checked_key, is_same_server, root_of
 from litellm_guards.cli.config_file import CALLBACK, Config, read_config, reference_to, variable_in
 from litellm_guards.cli.connection import Connection
-from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show, show_json, show_note, show_table
+from litellm_guards.cli.output import (
+    AsJson,
+    InputError,
+    exit_on_input_error,
+    program_as_typed,
+    show,
+    show_json,
+    show_note,
+    show_table,
+)
 from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE
 from litellm_guards.cli.server_models import KEY_VARIABLE, Model, ServerKey, entry_for, models_at
 
@@ -47,22 +55,28 @@ def init(
     if as_json:
         show_json({"output": str(output), "models": [asdict(model) for model in models], "notes": notes})
         return
-    if not models:
-        show(f"{output} already has each model of that server.", "green")
-    else:
-        show_table(["model", "server", "window"], ([model.name, model.server, model.window] for model in models))
-        if is_added:
-            show(f"Added to {output}. Restart the proxy to use it.", "green")
-        else:
-            start = shlex.join([programs.as_typed("litellm"), "--config", str(output), "--host", "127.0.0.1"])
-            show(f"Wrote {output}. Start the proxy with: {start}", "green")
+    _show(output, models, is_added=is_added)
     for note in notes:
         show_note(note)
 
 
+def _show(path: Path, models: list[Model], *, is_added: bool) -> None:
+    if not models:
+        show(f"{path} already has each model of that server.", "green")
+        return
+    show_table(["model", "server", "window"], ([model.name, model.server, model.window] for model in models))
+    if is_added:
+        show(f"Added to {path}. Restart the proxy to use it.", "green")
+    else:
+        start = shlex.join([program_as_typed("litellm"), "--config", str(path), "--host", "127.0.0.1"])
+        show(f"Wrote {path}. Start the proxy with: {start}", "green")
+
+
 def _create(path: Path, models: list[Model], key: str, *, overwrite: bool) -> list[str]:
+    """Returns notes for the user."""
+    key_variable = KEY_VARIABLE if key else None
     config = {
-        "model_list": [entry_for(model, key and KEY_VARIABLE) for model in models],
+        "model_list": [entry_for(model, key_variable) for model in models],
         "litellm_settings": {"callbacks": [CALLBACK]},
         "general_settings": {"master_key": reference_to(MASTER_KEY_VARIABLE)},
     }
@@ -74,36 +88,47 @@ def _create(path: Path, models: list[Model], key: str, *, overwrite: bool) -> li
         raise InputError(f"{path} exists; {fix}") from None
     except OSError as error:
         raise InputError(f"can't write {path}: {error.strerror}") from None
-    needed = {MASTER_KEY_VARIABLE: "a new secret that starts with sk-", KEY_VARIABLE: key and "the server's key"}
-    return [f"set {name} to {what} first" for name, what in needed.items() if what and not os.environ.get(name)]
+
+    notes = []
+    if not os.environ.get(MASTER_KEY_VARIABLE):
+        notes.append(f"set {MASTER_KEY_VARIABLE} to a new secret that starts with sk- first")
+    if key and not os.environ.get(KEY_VARIABLE):
+        notes.append(f"set {KEY_VARIABLE} to the server's key first")
+    return notes
 
 
 def _add(path: Path, models: list[Model], key: str) -> tuple[list[Model], list[str]]:
-    """A model that the config has on another server keeps its name there, which makes the two replicas."""
+    """Returns the models that were added, and notes for the user."""
     config = read_config(path)
+    added, notes = _new_models(config, models)
+    if added:
+        key_variable = _variable_for(key, config) if key else None
+        add_entries(path, [entry_for(model, key_variable) for model in added])
+        if key_variable and os.environ.get(key_variable) != key:
+            notes.append(f"set {key_variable} to the server's key first")
+    if CALLBACK not in str(config.litellm_settings.get("callbacks")):
+        notes.append(f"nothing is guarded until {CALLBACK} is among the callbacks in litellm_settings")
+    return added, notes
+
+
+def _new_models(config: Config, models: list[Model]) -> tuple[list[Model], list[str]]:
+    """A model that the config has on another server keeps its name there, which makes the two replicas."""
     present = [(entry.model_name, Connection.of(config, entry, os.environ)) for entry in config.model_list]
-    taken = {name for name, _ in present}
-    added = []
+    taken = {entry.model_name for entry in config.model_list}
+    new = []
     notes = []
     for model in models:
-        same = [(name, known) for name, known in present if known.model == model.id and known.is_local]
-        if any(is_same_server(known.api_base, model.root) for _, known in same):
+        same_model = [(name, known) for name, known in present if known.model == model.id and known.is_local]
+        if any(is_same_server(known.api_base, model.root) for _, known in same_model):
             continue
-        if same:
-            name = same[0][0]
+        if same_model:
+            name, _ = same_model[0]
             notes.append(f"{name} now has a replica on this server")
         else:
             name = next(name for name in _numbered(model.name, "~") if name not in taken)
         taken.add(name)
-        added.append(replace(model, name=name))
-    if added:
-        variable = key and _variable_for(key, config)
-        add_entries(path, [entry_for(model, variable) for model in added])
-        if key and os.environ.get(variable) != key:
-            notes.append(f"set {variable} to the server's key first")
-    if CALLBACK not in str(config.litellm_settings.get("callbacks")):
-        notes.append(f"nothing is guarded until {CALLBACK} is among the callbacks in litellm_settings")
-    return added, notes
+        new.append(replace(model, name=name))
+    return new, notes
 
 
 def _variable_for(key: str, config: Config) -> str:

@@ -1,4 +1,4 @@
-"""What a limit that an operator sets will refuse, for `doctor` and `report` to say before it does."""
+"""What the commands advise about limits: a first thinking budget, and what a limit will refuse once it is set."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,11 @@ from litellm_guards.settings import Settings
 _NEVER_HELD = "batches, pass-through routes that generate text"
 _UNWATCHED = "go to /v1/completions, have n above 1, or have logprobs and no stream"
 _IN_TOKENS = {"max_output_tokens", "max_thinking_tokens", "effort_budgets"}
+
+
+def budget_within(room: int) -> int:
+    """A first budget for a model with no recorded turns. It leaves most of the room for the prompt and answer."""
+    return max(room // 4, 1)
 
 
 def limits_set(settings: Settings) -> list[str]:
@@ -33,7 +38,9 @@ def refused_under(limits: list[str]) -> str:
 def refused_routes(config: Config, api_base: str | None) -> Iterator[str]:
     """The config's pass-through routes on which a limit of the server at `api_base` refuses something."""
     endpoints = config.general_settings.get("pass_through_endpoints")
-    for written in endpoints if isinstance(endpoints, list) else ():
+    if not isinstance(endpoints, list):
+        return
+    for written in endpoints:
         if not isinstance(written, dict):
             continue
         endpoint = resolved(written)

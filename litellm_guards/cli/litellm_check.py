@@ -11,7 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
-from litellm_guards.cli.findings import Diagnosis, Problem
+from litellm_guards.cli.findings import Diagnosis
+from litellm_guards.cli.output import Problem
 
 _SECONDS = 180
 _FIX = "install a newer litellm-guards, or a LiteLLM that this one is tested on"

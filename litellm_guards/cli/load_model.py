@@ -28,7 +28,9 @@ async def loaded(model: Model, key: str, least: int, asked: int | None, say: Cal
             say(f"Loading {model.name}")
             await _load(server, "chat/completions", ONE_TOKEN)
             window = await live_window(server)
-    return replace(model, window=min(filter(None, (window, asked)), default=None))
+    if asked and (window is None or asked < window):
+        window = asked
+    return replace(model, window=window)
 
 
 async def _load_on_ollama(
@@ -38,13 +40,17 @@ async def _load_on_ollama(
     # With no message it only loads. Newer releases would load it again for a turn whose `shift` differs.
     request = {"messages": [], "stream": False, "shift": False}
     modelfile = await Modelfile.of(server, model.id)
-    own = asked or model.window or modelfile.num_ctx
-    if own is None:
-        say(f"Loading {model.name}")
-        await _load(server, "/api/chat", request)
-        own = await live_window(server)
-    window = own if own and (asked or own >= least) else least + _ROOM_TO_WORK
-    window = min(window, modelfile.trained_window or window)
+    window = asked
+    if window is None:
+        window = model.window or modelfile.num_ctx
+        if window is None:
+            say(f"Loading {model.name}")
+            await _load(server, "/api/chat", request)
+            window = await live_window(server)
+        if window is None or window < least:
+            window = least + _ROOM_TO_WORK
+    if modelfile.trained_window:
+        window = min(window, modelfile.trained_window)
     say(f"Loading {model.name} with a context window of {window:,}")
     await _load(server, "/api/chat", request | {"options": {"num_ctx": window}})
     return window

@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping
 
 from litellm_guards.cli.config_file import Config, resolved, variable_in
-from litellm_guards.cli.findings import Diagnosis, Problem
+from litellm_guards.cli.findings import Diagnosis
+from litellm_guards.cli.output import Problem
 from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE
 from litellm_guards.core import Json
 

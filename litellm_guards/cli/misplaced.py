@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from litellm_guards.cli.config_file import Config, Entry
-from litellm_guards.cli.findings import Problem
+from litellm_guards.cli.output import Problem
 from litellm_guards.core import Json
 from litellm_guards.settings import Settings
 from litellm_guards.spelling import meant
@@ -34,7 +34,9 @@ def misplaced_in_entry(entry: Entry) -> Iterator[Problem]:
 
 
 def _ours_in(section: Json | None, path: str, home: str) -> Iterator[Problem]:
-    for key in map(str, section if isinstance(section, dict) else ()):
+    if not isinstance(section, dict):
+        return
+    for key in map(str, section):
         if key in _ONLY_OURS:
             yield Problem(f"{path}{key} is ignored there", f"move it under {home}")
         elif key.lower() != "litellm" and meant(key, ["litellm_guards"]):

@@ -1,11 +1,16 @@
 """How the commands print. Names from a config, a log or a server stay text: no markup, no control characters."""
 
 import json
+import os
+import shutil
 import signal
 import sys
+import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -22,6 +27,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 class InputError(Exception):
     """Input that a command can't work with. The message names the cause."""
+
+
+@dataclass
+class Problem(Exception):
+    """Something wrong in a config, and its cure. It is raised where it ends a deployment's check."""
+
+    problem: str
+    fix: str
 
 
 @contextmanager
@@ -79,5 +92,26 @@ def show_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Non
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
-        table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
+        table.add_row(*map(_cell, row))
     Console().print(table)
+
+
+def _cell(value: object) -> Text:
+    if value is None:
+        return Text("-")
+    return Text(printable(str(value)))
+
+
+def program_as_typed(name: str) -> str:
+    """A program of our installation, by its bare name if the user's shell finds that, and otherwise by its path.
+
+    `uv tool install` and pipx put only our own command on the PATH, and a `litellm` there may be one without the guard.
+    """
+    ours = shutil.which(name, path=sysconfig.get_path("scripts"))
+    if ours is None:
+        return name
+    # uv sets UV for what it starts. It has then put our folder on the PATH, but only for this process.
+    on_path = None if "UV" in os.environ else shutil.which(name)
+    if on_path and Path(on_path).samefile(ours):
+        return name
+    return ours

@@ -42,7 +42,7 @@ _FETCHED_OTHERWISE = (
 
 
 class PrivateProxy:
-    """It starts at once, as importing LiteLLM takes seconds, and then waits for `serve` to give it its model.
+    """`run` starts it early, as importing LiteLLM takes seconds, and later calls `serve` to give it its model.
 
     Its socket is open from the start, so the agent's first request simply waits until LiteLLM is ready.
     """
@@ -52,9 +52,7 @@ class PrivateProxy:
         self.log = folder / "proxy.log"
         self.turn_log = folder / TURN_LOG
         self._config = folder / "config.yaml"
-        environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | {
-            **{f"LITELLM_LOCAL_{name}": "True" for name in _FETCHED_OTHERWISE},
-            "LITELLM_MODE": "PRODUCTION",  # or it loads a .env
+        environment = _isolating_environment() | {
             "CONFIG_FILE_PATH": str(self._config),
             "GUARDS_TURN_LOG": str(self.turn_log),
             MASTER_KEY_VARIABLE: self.key,
@@ -125,3 +123,12 @@ class PrivateProxy:
                 self._process.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
                 self._process.kill()
+
+
+def _isolating_environment() -> dict[str, str]:
+    """With it, LiteLLM takes no setting of the user's project, and downloads nothing."""
+    environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    for name in _FETCHED_OTHERWISE:
+        environment[f"LITELLM_LOCAL_{name}"] = "True"
+    environment["LITELLM_MODE"] = "PRODUCTION"  # or it loads a .env
+    return environment

@@ -10,15 +10,14 @@ from typing import Annotated, Any
 import typer
 
 from litellm_guards.cli.limits import refused_under
-from litellm_guards.cli.log_totals import LogTotals, add_up
+from litellm_guards.cli.log_totals import LogTotals, Rereading, add_up
 from litellm_guards.cli.output import AsJson, exit_on_input_error, show, show_json, show_table
-from litellm_guards.cli.rereading import Rereading
 from litellm_guards.cli.selection import Selection
-from litellm_guards.cli.tuning import BUDGETS, FEWEST_TURNS, MAX_SHARE_CUT, Traffic
+from litellm_guards.cli.tuning import BUDGETS, FEWEST_TURNS, MAX_SHARE_CUT, Lengths, Traffic
 from litellm_guards.core import Json
 
 _PERCENTS = (50, 90, 99)
-_EDGES = (0, 125, 250, *BUDGETS, None)
+_EDGES = (0, 125, 250, *BUDGETS, math.inf)
 _BAR_WIDTH = 18
 _KINDS = ("thinking", "output")
 _SETTLED_TURNS = 100  # from here on, a few more long thoughts seldom change the recommendation
@@ -37,12 +36,12 @@ def report(
 ) -> None:
     """Show how long each model thinks and which budget suits it, what it read twice, and what the guard did."""
     with exit_on_input_error(as_json):
-        turns = add_up(turn_log, Selection.typed(model or [], key or [], since, until))
-    models = [_summary(name, traffic, turns.rereading.get(name)) for name, traffic in sorted(turns.traffic.items())]
-    causes = _count_rows(turns.causes, "model", "cause", "action", "mode")
-    mends = _count_rows(turns.mends, "model", "mend", "mode")
+        totals = add_up(turn_log, Selection.typed(model or [], key or [], since, until))
+    models = [_summary(name, traffic, totals.rereading.get(name)) for name, traffic in sorted(totals.traffic.items())]
+    causes = _count_rows(totals.causes, "model", "cause", "action", "mode")
+    mends = _count_rows(totals.mends, "model", "mend", "mode")
     if as_json:
-        show_json({"models": models, "causes": causes, "mends": mends, "notes": _file_notes(turns)})
+        show_json({"models": models, "causes": causes, "mends": mends, "notes": _file_notes(totals)})
         return
     for summary in models:
         _show_summary(summary)
@@ -52,7 +51,7 @@ def report(
             show_table(rows[0], (row.values() for row in rows))
     if any(row["mode"] == "observe" for row in causes + mends):
         show("A row in observe mode is what would have happened.", "dim")
-    for note in _file_notes(turns):
+    for note in _file_notes(totals):
         show(note, "yellow")
 
 
@@ -61,7 +60,6 @@ def _count_rows(counts: Mapping[Any, int], *columns: str) -> list[Json]:
 
 
 def _summary(model: str, traffic: Traffic, rereading: Rereading | None) -> Json:
-    kinds = {"thinking": traffic.thinking, "output": traffic.output}
     budget = traffic.recommended()
     return {
         "model": model,
@@ -69,12 +67,9 @@ def _summary(model: str, traffic: Traffic, rereading: Rereading | None) -> Json:
         "thoughts_cut_short": traffic.thoughts_cut_short,
         "thoughts_that_looped": traffic.loops,
         "thoughts_out_of_room": traffic.out_of_room,
-        **{kind: {f"p{n}": lengths.percentile(n) for n in _PERCENTS} for kind, lengths in kinds.items()},
-        "histogram": [
-            {"from": low, **{kind: lengths.between(low, high or math.inf) for kind, lengths in kinds.items()}}
-            for low, high in pairwise(_EDGES)
-            if low is not None
-        ],
+        "thinking": _percentiles(traffic.thinking),
+        "output": _percentiles(traffic.output),
+        "histogram": _histogram(traffic),
         "budgets": [asdict(traffic.effect(budget)) for budget in BUDGETS],
         "recommended_budget": budget,
         "config": budget and f"guards: {{max_thinking_tokens: {budget}}}",
@@ -82,6 +77,17 @@ def _summary(model: str, traffic: Traffic, rereading: Rereading | None) -> Json:
         "read_again": rereading and rereading.as_json(),
         "notes": _notes_on_thinking(traffic) + _notes_on_budget(traffic, budget),
     }
+
+
+def _percentiles(lengths: Lengths) -> Json:
+    return {f"p{percent}": lengths.percentile(percent) for percent in _PERCENTS}
+
+
+def _histogram(traffic: Traffic) -> list[Json]:
+    return [
+        {"from": low, "thinking": traffic.thinking.between(low, high), "output": traffic.output.between(low, high)}
+        for low, high in pairwise(_EDGES)
+    ]
 
 
 def _notes_on_thinking(traffic: Traffic) -> list[str]:
@@ -163,8 +169,8 @@ def _show_summary(summary: Json) -> None:
 
 
 def _show_histogram(buckets: list[Json]) -> None:
-    tallest = max(bucket[kind] for bucket in buckets for kind in _KINDS)
-    highest = max(bucket["from"] for bucket in buckets if any(bucket[kind] for kind in _KINDS))
+    tallest = max(max(bucket["thinking"], bucket["output"]) for bucket in buckets)
+    highest = max(bucket["from"] for bucket in buckets if bucket["thinking"] or bucket["output"])
 
     def bar(turns: int) -> str:
         blocks = "█" * math.ceil(_BAR_WIDTH * turns / tallest)

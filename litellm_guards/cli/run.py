@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from litellm_guards.cli import programs, runs
+from litellm_guards.cli import runs
 from litellm_guards.cli.address import checked_key, loopback_bypass, root_of
 from litellm_guards.cli.agents import AGENTS, ProxyModel
 from litellm_guards.cli.find_model import chosen_model, find_models
 from litellm_guards.cli.foreground import Foreground
 from litellm_guards.cli.load_model import how_to_raise, loaded
-from litellm_guards.cli.logged_turns import logged_turns, summary
-from litellm_guards.cli.output import InputError, exit_on_input_error, progress, show_aside, show_note
+from litellm_guards.cli.output import InputError, exit_on_input_error, program_as_typed, progress, show_aside, show_note
 from litellm_guards.cli.private_proxy import PrivateProxy
 from litellm_guards.cli.server_models import KEY_VARIABLE, Model, ServerKey, entry_for
+from litellm_guards.cli.summary import summary
+from litellm_guards.cli.turn_file import logged_turns
 from litellm_guards.config import base_settings, entry_settings
 from litellm_guards.core import Json
 from litellm_guards.servers.ollama import Ollama
@@ -78,10 +79,10 @@ def run(
         chosen = chosen_model(models, model)
 
         with runs.new_folder() as folder, PrivateProxy(folder, key) as proxy:
-            most = None if chosen.server == Ollama.name else chosen.window
+            fixed_window = None if chosen.server == Ollama.name else chosen.window
             with progress("Checking the model") as say:
                 chosen = asyncio.run(loaded(chosen, key, AGENTS[agent].least_window, window, say))
-            usable_window = _usable_window(agent, chosen, window, most)
+            usable_window = _usable_window(agent, chosen, window, fixed_window)
             entry = _entry(chosen, key)
             proxy.serve(entry)
 
@@ -91,9 +92,13 @@ def run(
             has_lasted = proxy.is_running
 
     with suppress(OSError, InputError):  # the terminal may have been closed
-        show_aside(summary(logged_turns(proxy.turn_log) if proxy.turn_log.exists() else ()))
+        turns = logged_turns(proxy.turn_log) if proxy.turn_log.exists() else ()
+        show_aside(summary(turns))
         show_aside(f"resume with: {_resume_command(agent, chosen, window, arguments)}")
-        show_aside(f"its log is {proxy.log}" if has_lasted else f"the proxy ended early; its log is {proxy.log}")
+        if has_lasted:
+            show_aside(f"its log is {proxy.log}")
+        else:
+            show_aside(f"the proxy ended early; its log is {proxy.log}")
     raise typer.Exit(status)
 
 
@@ -145,29 +150,32 @@ def _run_agent(agent: str, argv: list[str], target: ProxyModel, proxy: PrivatePr
 
 def _resume_command(agent: str, model: Model, window: int | None, arguments: list[str]) -> str:
     """The one that an agent prints itself would send the session to its maker's API."""
-    words = [programs.as_typed("litellm-guards"), "run", agent, "--server", model.root, "--model", model.name]
+    words = [program_as_typed("litellm-guards"), "run", agent, "--server", model.root, "--model", model.name]
     if window:
         words += ["--window", str(window)]
     return shlex.join([*words, "--", *AGENTS[agent].resume_arguments(arguments)])
 
 
-def _usable_window(agent: str, model: Model, asked: int | None, most: int | None) -> int:
-    """`most` is the server's own window, where --window can't raise it."""
+def _usable_window(agent: str, model: Model, asked: int | None, fixed_window: int | None) -> int:
+    """`fixed_window` is the server's own window, where --window can't raise it."""
     if model.window is None:
         raise InputError(f"the server at {model.root} doesn't tell its context window; give it with --window")
     least = AGENTS[agent].least_window
-    if model.window < least:
-        is_by_choice = model.window == asked and (most or least) >= least
-        fix = "pass a larger --window" if is_by_choice else how_to_raise(model, least)
-        problem = f"{agent} needs a context window of about {least:,} tokens, and {model.name} has {model.window:,}"
-        if model.window < least * _USABLE_SHARE and model.window != asked:
-            raise InputError(f"{problem}; {fix}")
-        show_note(f"{problem}, so it will compact often; {fix}")
+    if model.window >= least:
+        return model.window
+
+    problem = f"{agent} needs a context window of about {least:,} tokens, and {model.name} has {model.window:,}"
+    is_by_choice = model.window == asked
+    server_has_enough = fixed_window is None or fixed_window >= least
+    fix = "pass a larger --window" if is_by_choice and server_has_enough else how_to_raise(model, least)
+    if model.window < least * _USABLE_SHARE and not is_by_choice:
+        raise InputError(f"{problem}; {fix}")
+    show_note(f"{problem}, so it will compact often; {fix}")
     return model.window
 
 
 def _entry(model: Model, key: str) -> Json:
-    entry = entry_for(model, key and KEY_VARIABLE)
+    entry = entry_for(model, KEY_VARIABLE if key else None)
     if model.server == Ollama.name:
         entry["litellm_params"]["num_ctx"] = model.window
     entry.setdefault("model_info", {})["max_input_tokens"] = model.window  # until the server tells another

@@ -42,7 +42,7 @@ class NotUp(InputError):
     """The proxy gave no answer, as one that is starting does."""
 
 
-class Row(BaseModel):
+class WindowRow(BaseModel):
     """One deployment in `GET /guards/windows`. A proxy of an earlier release lacks the fields that have a default."""
 
     model_config = ConfigDict(extra="allow")
@@ -60,7 +60,7 @@ class Row(BaseModel):
 
 
 class _Windows(BaseModel):
-    windows: list[Row]
+    windows: list[WindowRow]
 
 
 class _Turns(BaseModel):
@@ -89,15 +89,15 @@ class RunningProxy:
     @classmethod
     def find(cls, url: str | None, key: str) -> Self:
         """The proxy that a command's `--url` and `--key` mean. It waits for a `run` that is starting."""
-        wait_for_a_starting_run(url)
+        _wait_for_a_starting_run(url)
         return cls(*located(url, key))
 
-    def windows(self) -> list[Row]:
+    def windows(self) -> list[WindowRow]:
         with self._ask("GET", "/guards/windows", _WINDOWS_SECONDS) as response:
             self._check(response)
             return self._parse(response.read(), _Windows).windows
 
-    def refresh_windows(self) -> list[Row]:
+    def refresh_windows(self) -> list[WindowRow]:
         with self._ask("POST", "/guards/windows/refresh", _WINDOWS_SECONDS) as response:
             self._check(response, key_needed="an admin's key")
             return self._parse(response.read(), _Windows).windows
@@ -120,7 +120,7 @@ class RunningProxy:
         with suppress(httpx.HTTPError), self._client(_LOAD_SECONDS) as http:
             http.post(f"{self.url}/v1/chat/completions", json=ONE_TOKEN | {"model": model})
 
-    def row_from_headers(self, model: str) -> Row | None:
+    def row_from_headers(self, model: str) -> WindowRow | None:
         """For a model that is not listed. It starts a turn with no limit, and leaves once it has the headers."""
         body = {"model": model, "messages": ONE_TOKEN["messages"], "stream": True}
         with (
@@ -128,7 +128,7 @@ class RunningProxy:
             self._client(_LOAD_SECONDS) as http,
             http.stream("POST", f"{self.url}/v1/chat/completions", json=body) as reply,
         ):
-            return Row(
+            return WindowRow(
                 model=model,
                 server="",
                 window=reply.headers.get("x-guards-context-window"),
@@ -194,9 +194,10 @@ def _may_pass(error: BaseException) -> bool:
     return isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
 
 
-def wait_for_a_starting_run(url: str | None) -> None:
+def _wait_for_a_starting_run(url: str | None) -> None:
     if not url and is_one_starting() and not live_runs():
-        with progress(step := "Waiting for `run` to start its proxy") as say:
+        step = "Waiting for `run` to start its proxy"
+        with progress(step) as say:
             say(step)
             while is_one_starting() and not live_runs():
                 time.sleep(0.25)
@@ -204,8 +205,12 @@ def wait_for_a_starting_run(url: str | None) -> None:
 
 def located(url: str | None, key: str) -> tuple[str, str]:
     """The proxy that a command means, and the key for it. With no `url`, that of a live `run` comes first."""
-    runs = [run for run in live_runs() if not url or is_same_server(url, run.url)]
+    runs = live_runs()
+    if url:
+        runs = [run for run in runs if is_same_server(url, run.url)]
     if len(runs) > 1:
         first, *others = (f"{run.url} ({run.agent} in {run.directory})" for run in runs)
         show_note(f"this is {first}; --url picks another run: {', '.join(others)}")
-    return (runs[0].url, runs[0].key) if runs else (url or DEFAULT_URL, key)
+    if runs:
+        return runs[0].url, runs[0].key
+    return url or DEFAULT_URL, key

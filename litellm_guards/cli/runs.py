@@ -96,7 +96,10 @@ def is_one_starting() -> bool:
 
 
 def newest_turn_log() -> Path | None:
-    return next(filter(os.path.exists, (folder / TURN_LOG for folder in _newest_first())), None)
+    for folder in _newest_first():
+        if os.path.exists(folder / TURN_LOG):
+            return folder / TURN_LOG
+    return None
 
 
 def current_directory() -> str:

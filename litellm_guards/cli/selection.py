@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from litellm_guards.cli.output import InputError
+from litellm_guards.telemetry.record import Record
 
 _UNITS = ("seconds", "minutes", "hours", "days", "weeks")
 _AGE = re.compile(r"(\d+(?:\.\d+)?) *([a-z]+)(?: +ago)?")
@@ -27,11 +28,16 @@ class Selection:
             raise InputError("--since must be before --until")
         return cls(frozenset(map(_folded, models)), frozenset(map(_folded, aliases)), start, end)
 
-    def holds(self, model: str, alias: str | None, time: datetime | None) -> bool:
-        if self.models and _folded(model) not in self.models:
+    @property
+    def is_everything(self) -> bool:
+        return not (self.models or self.aliases or self.since or self.until)
+
+    def holds(self, turn: Record) -> bool:
+        if self.models and _folded(turn.model) not in self.models:
             return False
-        if self.aliases and _folded(alias or "") not in self.aliases:
+        if self.aliases and _folded(turn.key_alias or "") not in self.aliases:
             return False
+        time = turn.time
         if time is None:
             return not (self.since or self.until)
         if time.tzinfo is None:

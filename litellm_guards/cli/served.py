@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from litellm_guards.cli.findings import Problem
+from litellm_guards.cli.output import Problem
 from litellm_guards.core import Json
 from litellm_guards.servers import Backend
 from litellm_guards.servers.llama_cpp import LlamaCpp
 from litellm_guards.servers.ollama import Ollama
-from litellm_guards.servers.server import NoAnswer, Server
+from litellm_guards.servers.server import NoAnswer, Server, names_of
 from litellm_guards.servers.sglang import Sglang
 from litellm_guards.servers.vllm import Vllm
 
@@ -24,7 +24,7 @@ async def check_model(server: Server, backend: Backend) -> str | None:
     models = await server.models()
     is_router = isinstance(backend, LlamaCpp) and any("status" in entry for entry in models)
     takes_any_name = isinstance(backend, LlamaCpp | Sglang) and not is_router
-    if takes_any_name or any(server.model in _names(entry) for entry in models):
+    if takes_any_name or any(server.model in names_of(entry) for entry in models):
         return None
     if is_router or isinstance(backend, Vllm):
         raise Problem(f"its server has no model {server.model}", f"correct litellm_params.model: {_offered(models)}")
@@ -39,24 +39,11 @@ async def _check_on_ollama(server: Server) -> None:
         if failure.status not in (400, 404):
             raise
         models: list[Json] = []
-        with suppress(NoAnswer):  # with no model at all, it lists null
+        with suppress(NoAnswer):
             models = await server.models()
         if not {server.model, f"{server.model}:latest"} & {str(entry.get("id")) for entry in models}:
             fix = f"run `ollama pull {server.model}`, or correct litellm_params.model: {_offered(models)}"
             raise Problem(f"its server has no model {server.model}", fix) from None
-
-
-def _names(entry: Json) -> list[object]:
-    """llama.cpp and llama-swap each have a place for aliases."""
-    places = [entry]
-    meta = entry.get("meta")
-    if isinstance(meta, dict) and isinstance(meta.get("llamaswap"), dict):
-        places.append(meta["llamaswap"])
-    names: list[object] = [entry.get("id")]
-    for place in places:
-        if isinstance(place.get("aliases"), list):
-            names += place["aliases"]
-    return names
 
 
 def _offered(models: list[Json]) -> str:

@@ -11,11 +11,9 @@ from typing import Annotated
 import typer
 
 from litellm_guards.cli.config_file import reference_to
-from litellm_guards.cli.connection import Connection
-from litellm_guards.cli.findings import Problem
-from litellm_guards.cli.output import InputError
-from litellm_guards.cli.probe import gather_limited, probed, refuses_key
-from litellm_guards.cli.tuning import budget_within
+from litellm_guards.cli.connection import Connection, gather_limited, probed, refuses_key
+from litellm_guards.cli.limits import budget_within
+from litellm_guards.cli.output import InputError, Problem
 from litellm_guards.core import Json
 from litellm_guards.servers import Backend, recognise
 from litellm_guards.servers.llama_cpp import LlamaCpp
@@ -32,8 +30,12 @@ _DEFAULTS = Settings(probe_timeout_seconds=_TIMEOUT_SECONDS)
 
 @dataclass(frozen=True)
 class Model:
+    """One model of a running server. `init` and `run` each make a deployment of it."""
+
     name: str
+    """What clients are to call it."""
     id: str
+    """What its server calls it."""
     server: str
     """Its kind."""
     window: int | None
@@ -51,7 +53,8 @@ async def reached(root: str, key: str, model_id: str = "") -> AsyncIterator[Serv
 
 
 async def live_window(server: Server) -> int | None:
-    return (await probed(server, _DEFAULTS, opted_in=True)).window.live
+    watcher = await probed(server, _DEFAULTS, opted_in=True)
+    return watcher.window.live
 
 
 async def models_at(root: str, key: str) -> list[Model]:
@@ -60,8 +63,9 @@ async def models_at(root: str, key: str) -> list[Model]:
         watchers = await gather_limited(
             probed(replace(server, model=model_id), _DEFAULTS, opted_in=True) for model_id in ids
         )
-    if failure := next((watcher.failure for watcher in watchers if watcher.failure), None):
-        raise _not_answering(root, failure)
+    for watcher in watchers:
+        if watcher.failure:
+            raise _not_answering(root, watcher.failure)
     return [
         Model(name, model_id, watcher.backend.name, watcher.window.live, root)
         for name, model_id, watcher in zip(_names_for(ids), ids, watchers, strict=True)
@@ -76,19 +80,25 @@ async def _listed_ids(server: Server, root: str) -> list[str]:
             if kind is LlamaCpp and await refuses_key(server):
                 problem = "refuses the key" if "authorization" in server.headers else "asks for a key"
                 raise InputError(f"the server at {root} {problem}; {_GIVE_A_KEY}")
-            listed = [
-                entry.get("id")
-                for entry in models
-                if not await kind.is_hosted(replace(server, model=str(entry.get("id"))), models)
-            ]
+            ids = []
+            for model_id in _usable_ids(models):
+                if not await kind.is_hosted(replace(server, model=model_id), models):
+                    ids.append(model_id)
     except (NoAnswer, TimeoutError) as failure:
         raise _not_answering(root, str(failure) or f"it did not answer in {_TIMEOUT_SECONDS} s") from None
-    # LiteLLM would take a name with a star for a wildcard.
-    if ids := list(
-        dict.fromkeys(model_id for model_id in listed if isinstance(model_id, str) and model_id and "*" not in model_id)
-    ):
-        return ids
-    raise InputError(f"the server at {root} lists no model of its own; give it one, and try again")
+    if not ids:
+        raise InputError(f"the server at {root} lists no model of its own; give it one, and try again")
+    return ids
+
+
+def _usable_ids(models: list[Json]) -> list[str]:
+    """Each once. LiteLLM would take one with a star for a wildcard."""
+    ids = []
+    for entry in models:
+        model_id = entry.get("id")
+        if isinstance(model_id, str) and model_id and "*" not in model_id:
+            ids.append(model_id)
+    return list(dict.fromkeys(ids))
 
 
 def _not_answering(root: str, failure: str) -> InputError:
@@ -101,27 +111,50 @@ def _not_answering(root: str, failure: str) -> InputError:
 
 
 def _names_for(ids: list[str]) -> list[str]:
-    """Names that are easy to type. A server may know a model by the path of its file."""
-    names, taken = [], Counter[str]()
-    for model_id in ids:
-        is_path = model_id.endswith(".gguf") or model_id.startswith(("/", ".", "os.environ/"))
-        name = re.split(r"[/\\]", model_id.rstrip("/"))[-1].removesuffix(".gguf") if is_path else model_id
-        name = re.sub(r"[^\w.:/@+-]+", "-", name).strip("-") or "model"
+    """Each is different, since LiteLLM would take two models of one name for replicas."""
+    names = []
+    taken = Counter[str]()
+    for name in map(_easy_name, ids):
         taken[name] += 1
-        names.append(name if taken[name] == 1 else f"{name}~{taken[name]}")  # one name would make a group of them
+        if taken[name] == 1:
+            names.append(name)
+        else:
+            names.append(f"{name}~{taken[name]}")
     return names
 
 
+def _easy_name(model_id: str) -> str:
+    """One that is easy to type. A server may know a model by the path of its file."""
+    name = model_id
+    if name.endswith(".gguf") or name.startswith(("/", ".", "os.environ/")):
+        file_name = re.split(r"[/\\]", name.rstrip("/"))[-1]
+        name = file_name.removesuffix(".gguf")
+    return re.sub(r"[^\w.:/@+-]+", "-", name).strip("-") or "model"
+
+
 def entry_for(model: Model, key_variable: str | None) -> Json:
-    params: Json = {"model": f"hosted_vllm/{model.id}", "api_base": f"{model.root}/v1"}
-    if model.server == Ollama.name:  # the prefix under which LiteLLM takes Ollama's own options, such as num_ctx
-        params = {"model": f"{OllamaChat.prefix}/{model.id}", "api_base": model.root}
-        params["drop_params"] = True  # or LiteLLM refuses a request for one field that Ollama lacks, such as `store`
+    params: Json
+    if model.server == Ollama.name:
+        params = {
+            "model": f"{OllamaChat.prefix}/{model.id}",  # under this prefix LiteLLM takes options such as num_ctx
+            "api_base": model.root,
+            "drop_params": True,  # or LiteLLM refuses a request for one field that Ollama lacks, such as `store`
+        }
+    else:
+        params = {"model": f"hosted_vllm/{model.id}", "api_base": f"{model.root}/v1"}
     if key_variable:
         params["api_key"] = reference_to(key_variable)
-    guards: Json = {}
+
+    entry: Json = {"model_name": model.name, "litellm_params": params}
     if model.window and _DEFAULTS.max_thinking_tokens + _DEFAULTS.min_output_tokens > model.window:
-        guards["max_thinking_tokens"] = budget = budget_within(model.window)
-        if budget + _DEFAULTS.min_output_tokens > model.window:
-            guards["min_output_tokens"] = budget
-    return {"model_name": model.name, "litellm_params": params} | ({"model_info": {"guards": guards}} if guards else {})
+        entry["model_info"] = {"guards": _settings_within(model.window)}
+    return entry
+
+
+def _settings_within(window: int) -> Json:
+    """For a context window that is too small for the default thinking budget and an answer."""
+    budget = budget_within(window)
+    settings = {"max_thinking_tokens": budget}
+    if budget + _DEFAULTS.min_output_tokens > window:
+        settings["min_output_tokens"] = budget
+    return settings

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.live import Live
 
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show_json
-from litellm_guards.cli.running_proxy import Key, NotUp, Row, RunningProxy, Url, located
+from litellm_guards.cli.running_proxy import Key, NotUp, RunningProxy, Url, WindowRow, located
 from litellm_guards.cli.top_screen import Screen
 
 _REST_SECONDS = 0.9  # the proxy sends its turns each second
@@ -43,9 +43,9 @@ def _screen(proxy: RunningProxy, most_ended: int | None) -> Screen:
     return Screen(proxy.url, proxy.turns(most_ended), _models(proxy))
 
 
-def _models(proxy: RunningProxy) -> list[Row]:
+def _models(proxy: RunningProxy) -> list[WindowRow]:
     """Each deployment once, under the first of its names."""
-    by_deployment: dict[str, Row] = {}
+    by_deployment: dict[str, WindowRow] = {}
     for row in proxy.windows():
         by_deployment.setdefault(row.deployment, row)
     return list(by_deployment.values())

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from litellm_guards.cli.attempts import alike, by_request
 from litellm_guards.cli.failures import trouble_of
-from litellm_guards.cli.running_proxy import Row
+from litellm_guards.cli.running_proxy import WindowRow
 from litellm_guards.cli.top_table import Column, fitted, table
 from litellm_guards.cli.turn_figures import percent
 from litellm_guards.core.report import Action, Phase
@@ -50,7 +50,7 @@ class Screen:
 
     url: str
     turns: list[Record]
-    models: list[Row]
+    models: list[WindowRow]
     problem: str | None = None
     """Why the proxy could not be asked. The rest is then what it last said."""
 
@@ -81,7 +81,9 @@ class Screen:
     def _title(self, running: list[Record]) -> Text:
         counts = Counter(turn.phase for turn in running)
         phases = [_text(f"{counts[phase]} {phase}", _STYLES[phase]) for phase in Phase if counts[phase]]
-        return Text("  ").join([Text("litellm-guards", "bold"), _text(self.url, "dim"), *(phases or [Text("idle")])])
+        if not phases:
+            phases = [Text("idle")]
+        return Text("  ").join([Text("litellm-guards", "bold"), _text(self.url, "dim"), *phases])
 
     def _model_lines(self, running: list[Record], width: int, height: int | None) -> list[Text]:
         if not self.models:
@@ -102,7 +104,7 @@ class Screen:
         return fitted([[heading], *blocks], room, len(models), "models")
 
 
-def _server_state(model: Row) -> str:
+def _server_state(model: WindowRow) -> str:
     if model.down:
         return "down"
     return "failing" if model.error else "up"
@@ -198,18 +200,29 @@ def _remarks(turn: Record) -> str:
 
 def _prompt(turn: Record) -> Text:
     tokens = turn.prompt_tokens or turn.overflow_tokens
-    is_near = tokens and turn.window and tokens >= _NEAR_A_BOUND * turn.window
-    return _text(tokens and _short(tokens), "yellow" if is_near else "")
+    if not tokens:
+        return _text(None)
+    return Text(_short(tokens), _style_near(tokens, turn.window))
 
 
 def _cached(turn: Record) -> Text:
-    share = turn.cached_share
-    return _text(None if share is None else percent(share), "yellow" if turn.cache_miss else "")
+    if turn.cached_share is None:
+        return _text(None)
+    style = "yellow" if turn.cache_miss else ""
+    return Text(percent(turn.cached_share), style)
 
 
 def _against(tokens: int, bound: int | None) -> Text:
-    used = Text(_short(tokens), "yellow" if bound and tokens >= _NEAR_A_BOUND * bound else "")
-    return Text.assemble(used, (f"/{_short(bound)}", "dim")) if bound else used
+    used = Text(_short(tokens), _style_near(tokens, bound))
+    if not bound:
+        return used
+    return Text.assemble(used, (f"/{_short(bound)}", "dim"))
+
+
+def _style_near(tokens: int, bound: int | None) -> str:
+    if bound and tokens >= _NEAR_A_BOUND * bound:
+        return "yellow"
+    return ""
 
 
 def _short(count: float) -> str:

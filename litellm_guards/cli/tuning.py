@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
+from litellm_guards.cli.limits import budget_within
 from litellm_guards.core.causes import RESCUES, Cause
 from litellm_guards.core.report import Action, Part
 from litellm_guards.telemetry.record import Failure, Record
@@ -16,11 +17,6 @@ FEWEST_TURNS = 30
 _MIN_ANSWER_TOKENS = 256  # the default of min_output_tokens, which `doctor` wants beside a budget
 _UNFINISHED = {"length", *Failure}
 _ROOM_LIMITS = (Cause.ANSWER_ROOM, Cause.OUTPUT_CAP, Cause.CLIENT_LIMIT, Cause.CONTEXT_WINDOW)
-
-
-def budget_within(room: int) -> int:
-    """A first budget for a model with no recorded turns. It leaves most of the room for the prompt and answer."""
-    return max(room // 4, 1)
 
 
 class Lengths(Counter[int]):
@@ -69,21 +65,25 @@ class Traffic:
     """The other thoughts that were cut short. Each would have been longer, by an amount that nobody knows."""
     cut_by_guard: int = 0
     """How many of those the guard cut in enforce mode. Observe mode would have let them run."""
-    _useful_thinking: Lengths = field(default_factory=Lengths)
-    _useful_output: int = 0
+    _looped_thinking: Lengths = field(default_factory=Lengths)
+    _looped_output: int = 0
 
     def add(self, turn: Record) -> None:
         self.thinking[turn.thinking_tokens] += 1
         self.output[turn.output_tokens] += 1
         self.window = turn.window or self.window
+        if turn.cause or turn.action or turn.finish_reason in _UNFINISHED:
+            self._add_unfinished(turn)
+
+    def _add_unfinished(self, turn: Record) -> None:
         was_cut_short = _was_cut_by_guard(turn) or _ended_in_thinking(turn)
         if was_cut_short:
             self.thoughts_cut_short += 1
         if _looped(turn):
             self.loops += 1
+            self._looped_thinking[turn.thinking_tokens] += 1
+            self._looped_output += turn.output_tokens
             return
-        self._useful_thinking[turn.thinking_tokens] += 1
-        self._useful_output += turn.output_tokens
         if not was_cut_short:
             return
         if _ran_out_of_room(turn):
@@ -96,20 +96,28 @@ class Traffic:
     @property
     def useful_turns(self) -> int:
         """Those that a recommendation rests on."""
-        return self._useful_thinking.total()
+        return self.thinking.total() - self.loops
 
     def effect(self, budget: int) -> Effect:
-        thinking = self._useful_thinking
-        turns = thinking.total() or 1
-        saved = thinking.tokens_above(budget) / (self._useful_output or 1)
-        return Effect(budget, thinking.between(budget) / turns, saved, self.cut_lengths.between(0, budget) / turns)
+        turns = self.useful_turns or 1
+        output = self.output.tokens_above(0) - self._looped_output
+        saved = self.thinking.tokens_above(budget) - self._looped_thinking.tokens_above(budget)
+        return Effect(
+            budget=budget,
+            turns_cut=self._useful_turns_reaching(budget) / turns,
+            tokens_saved=saved / (output or 1),
+            turns_unknown=self.cut_lengths.between(0, budget) / turns,
+        )
+
+    def _useful_turns_reaching(self, thinking_tokens: int) -> int:
+        return self.thinking.between(thinking_tokens) - self._looped_thinking.between(thinking_tokens)
 
     def recommended(self) -> int | None:
         """The lowest budget known to cut few turns. Where cuts hide that, the lowest that may, to try next.
 
         Where no such budget fits the window, it is the highest that does.
         """
-        if self.useful_turns < FEWEST_TURNS or not self._useful_thinking.between(1):
+        if self.useful_turns < FEWEST_TURNS or not self._useful_turns_reaching(1):
             return None
         budgets = [budget for budget in BUDGETS if budget + _MIN_ANSWER_TOKENS <= (self.window or math.inf)]
         if not budgets:

@@ -4,9 +4,11 @@ from litellm_guards.telemetry.record import Record
 
 
 def time_taken(turn: Record) -> str:
-    took = f"It {'has taken' if turn.is_running else 'took'} {_duration(turn.seconds)}"
+    verb = "has taken" if turn.is_running else "took"
+    took = f"It {verb} {_duration(turn.seconds)}"
     if turn.first_token_seconds is None:
-        return f"{took}, and the model {'has written' if turn.is_running else 'wrote'} nothing."
+        wrote = "has written" if turn.is_running else "wrote"
+        return f"{took}, and the model {wrote} nothing."
 
     waiting = _duration(max(turn.seconds - turn.writing_seconds, 0))
     writing = f"{_duration(turn.writing_seconds)} writing"

@@ -10,10 +10,10 @@ from rich.text import Text
 
 from litellm_guards.cli import explanation
 from litellm_guards.cli.attempts import alike, by_request
-from litellm_guards.cli.logged_turns import logged_turns
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show_json
 from litellm_guards.cli.running_proxy import Key, NotUp, RunningProxy, Url
 from litellm_guards.cli.runs import newest_turn_log
+from litellm_guards.cli.turn_file import logged_turns
 from litellm_guards.telemetry.recent import KEPT
 from litellm_guards.telemetry.record import Record
 from litellm_guards.text import printable

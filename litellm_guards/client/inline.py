@@ -29,7 +29,9 @@ def split(content: str, *, cut_in_thought: bool = False) -> Parts:
     for family in FAMILIES:
         if start.startswith(family.opens):
             thought, closed, answer = start.removeprefix(family.opens).partition(family.closes)
-            return Parts(thought, _without_lead_in(answer), missing_close="" if closed else family.closes)
+            if not closed:
+                return Parts(thought, "", missing_close=family.closes)
+            return Parts(thought, _without_lead_in(answer))
     if cut_in_thought:
         return Parts(content, "")
 

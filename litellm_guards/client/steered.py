@@ -8,7 +8,7 @@ from cachetools import FIFOCache
 from openai import APIError, AsyncOpenAI, OpenAI
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from litellm_guards.client.request import PendingSteer, SteeredRequest
+from litellm_guards.client.steered_request import PendingSteer, SteeredRequest
 from litellm_guards.client.turn import Turn
 from litellm_guards.core.request import whole_number
 from litellm_guards.prepare.limit import Overflow

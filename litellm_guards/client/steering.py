@@ -14,6 +14,23 @@ _CUTS = tuple(cause for cause in Cause if not cause.is_rescue)
 _GAP = "\n[...]\n"
 
 
+class SteeringError(Exception):
+    """Steering ended without an answer."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+        """As much of the answer as had been written."""
+
+
+class GaveUp(SteeringError):
+    """The turn after the last steer was cut too."""
+
+
+class NeedsCompaction(SteeringError):
+    """The window is full. Shorten the conversation and ask again."""
+
+
 class Decision(StrEnum):
     DONE = "done"
     STEER = "steer"
@@ -56,8 +73,10 @@ def _needs_a_decision(report: Json) -> bool:
 def notes(thought: str) -> str:
     """What to carry forward, since templates drop earlier reasoning: how it began, and above all where it got to."""
     thought = thought.strip()
+    if not thought:
+        return ""
     if len(thought) > NOTES_CHARACTERS:
         head = NOTES_CHARACTERS // 4
         tail = NOTES_CHARACTERS - head - len(_GAP)
         thought = thought[:head] + _GAP + thought[-tail:]
-    return NOTES_HEADING + thought if thought else ""
+    return NOTES_HEADING + thought

@@ -38,7 +38,8 @@ class TurnReader:
         for choice in reply.choices:
             if not choice.index:
                 self._finish_reason = choice.finish_reason or self._finish_reason
-                self._read_part(choice.delta if hasattr(choice, "delta") else choice.message)
+                part = choice.delta if hasattr(choice, "delta") else choice.message
+                self._read_part(part)
 
     def _read_part(self, part: ChatCompletionMessage | ChoiceDelta) -> None:
         extra = part.model_extra or {}

@@ -118,7 +118,9 @@ def mend_learned(model: str, mend: str, *, observed: bool) -> None:
     verb = "would mend" if observed else "mended"
     logger.warning(
         "guards: %s a request that the server refused, and those like it from now on: mend=%s (%s)",
-        *(verb, mend, printable(model)),
+        verb,
+        mend,
+        printable(model),
     )
 
 

@@ -14,11 +14,6 @@ from litellm_guards.telemetry.record import DROPPED_TOOLS, REPEATED_RESULT, TOOL
 
 _THINKING_BUCKETS = (0, 125, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000, 64000)
 _WAIT_BUCKETS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 20, 40, 80, 160, 300, 600, 1200)
-_CUTS = [
-    (cause, action)
-    for cause in Cause
-    for action in (Action.ANSWERED, Action.PASSED if cause.is_rescue else Action.STOPPED)
-]
 _MENDS = (
     *("system_message", "developer_role", "system_role", "same_role", "user_after_result", "assistant_first"),
     *("empty_answer", "call_ids", "no_user", "lone_call", "lone_result", "several_calls", "arguments", "last_answers"),
@@ -127,8 +122,10 @@ class Metrics:
             counter.labels(model, mode)
         for ending in Ending:
             self._endings.labels(model, ending, mode)
-        for cause, action in _CUTS:
-            self._cuts.labels(model, cause, action, mode)
+        for cause in Cause:
+            not_saved = Action.PASSED if cause.is_rescue else Action.STOPPED
+            self._cuts.labels(model, cause, Action.ANSWERED, mode)
+            self._cuts.labels(model, cause, not_saved, mode)
         for mend in _MENDS:
             self._mends.labels(model, mend, mode)
         for miss in CacheMiss:
@@ -149,13 +146,16 @@ class Metrics:
     def window_read(self, model: str, deployment: str, window: int, *, healed: bool) -> None:
         self._deployments.add((model, deployment))
         self._window.labels(model, deployment).set(window)
-        self._heals.labels(self._start(model)).inc(healed)
+        self._start(model)
+        self._heals.labels(model).inc(healed)
 
     def probe_failed(self, model: str) -> None:
-        self._probe_failures.labels(self._start(model)).inc()
+        self._start(model)
+        self._probe_failures.labels(model).inc()
 
     def turn_ended(self, record: Record) -> None:
-        model = self._start(record.model)
+        model = record.model
+        self._start(model)
         self._turns.labels(model, record.mode).inc()
         self._endings.labels(model, Ending.of(record), record.mode).inc()
         if record.lifted_from is not None:
@@ -166,7 +166,8 @@ class Metrics:
             self._first_token.labels(model).observe(record.first_token_seconds)
 
     def attempt_ended(self, record: Record) -> None:
-        model = self._start(record.model)
+        model = record.model
+        self._start(model)
         if record.overflow_tokens:
             self._refusals.labels(model, record.mode).inc()
         if record.server_down:
@@ -183,9 +184,8 @@ class Metrics:
             self._cache_misses.labels(model, record.cache_miss).inc()
             self._reread.labels(model, record.cache_miss).inc(record.reread_tokens or 0)
 
-    def _start(self, model: str) -> str:
+    def _start(self, model: str) -> None:
         """A new start time shows a restart even where a counter has passed its old value by the next scrape."""
         if model not in self._models:
             self._models.add(model)
             self._started.labels(model).set(time.time())
-        return model

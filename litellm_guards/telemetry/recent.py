@@ -72,7 +72,7 @@ class RecentTurns:
     def listing(self, owner: str | None = None, most_ended: int = KEPT) -> list[str]:
         """As JSON: the ended turns, oldest first, and then the running ones. With no owner, everyone's."""
         running = [*self._running_elsewhere(), *self._running_here()]
-        ended = [_Entry(key.decode(), *value.decode().split(" ", 1)) for key, value in self._ended.items()]
+        ended = self._ended_anywhere()
 
         # Another worker's turn may have ended since that worker last told of it.
         ended_ids = {entry.attempt_id for entry in ended}
@@ -80,6 +80,13 @@ class RecentTurns:
 
         latest = deque(_visible_to(owner, ended), maxlen=min(most_ended, KEPT))
         return [*latest, *_visible_to(owner, running)]
+
+    def _ended_anywhere(self) -> list[_Entry]:
+        entries = []
+        for attempt_id, value in self._ended.items():
+            owner, _, turn = value.decode().partition(" ")
+            entries.append(_Entry(attempt_id.decode(), owner, turn))
+        return entries
 
     def _running_here(self) -> list[_Entry]:
         entries = []

@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from litellm_guards.cli.agents import AGENTS, ProxyModel
+from litellm_guards.cli.script import shell_lines
 from rig.agents import OFFLINE_FILES, ONE_PROMPT, ONE_PROMPT_ARGUMENTS, Agents
 from rig.fakes.engines import FakeLlama
 from rig.fakes.host import Host, error, event_stream
@@ -35,7 +36,7 @@ def test_the_time_out_is_the_one_that_the_set_up_gives(agent, own, tmp_path):
     """Shown with a short one: on its own, each agent would wait for five minutes."""
     server = own(Silent())
     set_up = AGENTS[agent].set_up(ProxyModel(server.url, "model", 65536, 8000, 0, None, timeout_ms=1500))
-    Agents(tmp_path, server.api_base, "").shell("\n".join([*set_up.shell_lines(), ONE_PROMPT[agent]]), "Hello")
+    Agents(tmp_path, server.api_base, "").shell("\n".join([*shell_lines(set_up), ONE_PROMPT[agent]]), "Hello")
     assert server.was_left
 
 

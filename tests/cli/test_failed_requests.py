@@ -7,10 +7,9 @@ import pytest
 from aiohttp import web
 
 from litellm_guards.cli.failures import trouble_of
-from litellm_guards.cli.logged_turns import summary
+from litellm_guards.cli.summary import summary
 from litellm_guards.telemetry.record import ServerError
-from litellm_guards.wire.errors import ErrorReply
-from litellm_guards.wire.server_error import server_error
+from litellm_guards.wire.errors import ErrorReply, server_error
 from rig.dialogue import logged_turns
 from rig.fakes.engines import FakeLlama, replying
 from rig.fakes.host import CHAT, error, event, failing

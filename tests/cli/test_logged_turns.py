@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from litellm_guards.cli import running_proxy, runs
-from litellm_guards.cli.logged_turns import logged_turns, summary
+from litellm_guards.cli.summary import summary
+from litellm_guards.cli.turn_file import logged_turns
 from litellm_guards.telemetry.turn_log import TurnLog
 from rig.process import free_port
 from rig.records import cut, record

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from litellm_guards.cli.log_totals import add_up
+from litellm_guards.cli.selection import Selection
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import error
 from rig.fakes.script import Finish, in_turn, say
@@ -206,7 +207,7 @@ def test_memory_is_flat(tmp_path):
     for turns in (2000, 2000, 20000):
         (tmp_path / "log").write_text((line(100) + "\n") * turns)
         tracemalloc.start()
-        add_up(tmp_path / "log")
+        add_up(tmp_path / "log", Selection.typed([], [], None, None))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 50_000

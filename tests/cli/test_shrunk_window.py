@@ -1,6 +1,7 @@
 """What `why` and the summary of a `run` tell of a context window that shrank."""
 
-from litellm_guards.cli.logged_turns import logged_turns, summary
+from litellm_guards.cli.summary import summary
+from litellm_guards.cli.turn_file import logged_turns
 from litellm_guards.core.window import Window
 from rig import dialogue, scripted
 from rig.llama import LlamaServer

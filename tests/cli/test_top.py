@@ -14,7 +14,7 @@ import pytest
 from aiohttp import web
 
 from litellm_guards.cli import runs
-from litellm_guards.cli.running_proxy import Row, RunningProxy
+from litellm_guards.cli.running_proxy import RunningProxy, WindowRow
 from litellm_guards.cli.top_screen import Screen
 from litellm_guards.core.report import Phase
 from litellm_guards.telemetry.record import CacheMiss
@@ -35,7 +35,7 @@ def turn(**fields):
 
 
 def drawn(turns, width=80, height=24, models=(MODEL,)):
-    lines = Screen("http://127.0.0.1:4000", turns, [Row(**model) for model in models]).lines(width, height)
+    lines = Screen("http://127.0.0.1:4000", turns, [WindowRow(**model) for model in models]).lines(width, height)
     assert (len(lines), max(line.cell_len for line in lines) <= width) == (height, True)
     return [" ".join(line.plain.split()) for line in lines]
 

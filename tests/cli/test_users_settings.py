@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import pytest
 
-from litellm_guards.cli.agents import AGENTS, ProxyModel
-from litellm_guards.cli.coding_agents import claude_code
-from litellm_guards.cli.merge import parsed
+from litellm_guards.cli.agents import AGENTS, ProxyModel, claude_code
 from litellm_guards.cli.output import InputError
+from litellm_guards.cli.overlay import parsed
+from litellm_guards.cli.script import shell_lines
 
 TARGET = ProxyModel("http://127.0.0.1:1", "m{file:x}", 65536, 8000, 8000, None)
 BUDGET = "x-guards-max-thinking-tokens: 4000"
@@ -32,7 +32,7 @@ def write(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", os.defpath)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(claude_code, "_POLICY_FOLDERS", [tmp_path / "policy"])
+    monkeypatch.setattr(claude_code, "POLICY_FOLDERS", [tmp_path / "policy"])
 
     def write(name, text):
         (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -43,7 +43,7 @@ def write(tmp_path, monkeypatch):
 
 
 def applied(agent, shown="", **env):
-    script = "\n".join([*AGENTS[agent].set_up(TARGET).shell_lines(), f'status=$?; printf %s "{shown}"; exit $status'])
+    script = "\n".join([*shell_lines(AGENTS[agent].set_up(TARGET)), f'status=$?; printf %s "{shown}"; exit $status'])
     assert "sk-mine" not in script
     result = subprocess.run(["sh", "-uc", script], env=env, capture_output=True, text=True)
     return result.returncode, result.stdout
@@ -160,7 +160,7 @@ def test_a_wrapper_passes_the_users_arguments_on_to_the_real_agent(write, tmp_pa
     program = write(f"my bin/{AGENTS[agent].program}", '#!/bin/sh\nfor word; do echo "$word"; done')
     program.chmod(0o755)
     write(".pi/settings.json", "{}")
-    lines = list(AGENTS[agent].set_up(TARGET).shell_lines())
+    lines = list(shell_lines(AGENTS[agent].set_up(TARGET)))
     script = "\n".join([*lines, *lines, shlex.join([program.name, *typed])])  # connected twice
     env = {"HOME": str(tmp_path), "PATH": f"{program.parent}:{os.defpath}"}
     words = subprocess.check_output(["sh", "-ec", script], env=env, text=True, timeout=60).splitlines()

@@ -25,6 +25,7 @@ export interface Report {
 
 export type Decision = "done" | "steer" | "compact" | "give_up";
 
+/** Counts the steers in a row, and decides what to do after each turn. */
 export class Steering {
   private steers = 0;
 
@@ -85,6 +86,7 @@ interface Selection {
 /** The provider has no list of windows for this key, and asking again won't change that. */
 class NoListing extends Error {}
 
+/** Replaces the context window that pi believes in with the live one. pi's events call it. */
 class Healer {
   private readonly pi: ExtensionAPI;
   private current?: Selection;
@@ -96,8 +98,14 @@ class Healer {
   selection(ctx: ExtensionContext): Selection {
     const id = selectionId(ctx);
     if (this.current?.id !== id) {
-      const [due, failuresLeft] = [new Set(["before", "after"] as const), MOST_FAILED_READS];
-      this.current = { id, due, failuresLeft, triedBefore: false, isGroup: false, isUnguarded: false };
+      this.current = {
+        id,
+        due: new Set(["before", "after"] as const),
+        failuresLeft: MOST_FAILED_READS,
+        triedBefore: false,
+        isGroup: false,
+        isUnguarded: false,
+      };
     }
     return this.current;
   }
@@ -113,7 +121,8 @@ class Healer {
     const selection = this.selection(ctx);
     selection.triedBefore = false;
     // A near-empty `length` stop hints at a stale window, so it may use a "before" that failed earlier.
-    await this.readIfDue(ctx, wasNearEmpty && !selection.due.has("after") ? "before" : "after");
+    if (wasNearEmpty && !selection.due.has("after")) await this.readIfDue(ctx, "before");
+    else await this.readIfDue(ctx, "after");
   }
 
   /** A response's header costs no extra request. In a group it is one deployment's, so there it may only lower. */
@@ -142,8 +151,11 @@ class Healer {
       selection.due.delete(which);
     } catch (error) {
       // The reading stays due and the last window stands. A response's header can still heal it.
-      selection.isUnguarded ||= error instanceof NoListing;
-      selection.failuresLeft = error instanceof NoListing ? 0 : selection.failuresLeft - 1;
+      selection.failuresLeft -= 1;
+      if (error instanceof NoListing) {
+        selection.isUnguarded = true;
+        selection.failuresLeft = 0;
+      }
     }
   }
 

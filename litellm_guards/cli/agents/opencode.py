@@ -4,12 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.coding_agents.arguments import options_to_resume_with, split_option
-from litellm_guards.cli.coding_agents.base import NAME, NO_KEY, Agent, ProxyModel, as_json
-from litellm_guards.cli.coding_agents.opencode_pins import CONFIG_VARIABLE, Pins, all_pins, users_pins
-from litellm_guards.cli.merge import merged_config
+from litellm_guards.cli.agents.arguments import options_to_resume_with, split_option
+from litellm_guards.cli.agents.base import NAME, NO_KEY, Agent, Launch, ProxyModel, SetUp, as_json
+from litellm_guards.cli.agents.opencode_pins import CONFIG_VARIABLE, Pins, all_pins, users_pins
 from litellm_guards.cli.output import InputError
-from litellm_guards.cli.set_up import Launch, SetUp
+from litellm_guards.cli.overlay import merged_config
 from litellm_guards.core import Json
 
 _BUILT_IN_AGENTS = ("build", "plan", "general", "explore", "compaction")
@@ -83,9 +82,10 @@ def _config(target: ProxyModel, pins: Pins) -> str:
 
 
 def _provider(target: ProxyModel) -> Json:
+    key = f"{{env:{target.key_variable}}}" if target.key_variable else NO_KEY
     options = {
         "baseURL": f"{target.root}/v1",
-        "apiKey": f"{{env:{target.key_variable}}}" if target.key_variable else NO_KEY,
+        "apiKey": key,
         "headers": target.headers,
         "headerTimeout": target.timeout_ms,
         "chunkTimeout": target.timeout_ms,

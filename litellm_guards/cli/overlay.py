@@ -1,7 +1,7 @@
 """Lays a set-up over a JSON or TOML file, or over a variable, and keeps all else that is in it.
 
-`connect`'s script runs this as `python merge.py FILE`, with the set-up as its input, or as
-`python merge.py VARIABLE SET_UP`, with the variable's value as its input and the new one as its output.
+`connect`'s script runs this as `python overlay.py FILE`, with the set-up as its input, or as
+`python overlay.py VARIABLE SET_UP`, with the variable's value as its input and the new one as its output.
 It imports nothing of ours, to be quick.
 """
 
@@ -24,6 +24,7 @@ _SOMETIMES_SET = ("x-guards-max-thinking-tokens", "env_key", "model_catalog_json
 _ADDED_TO = ("extensions", "packages")
 """pi's lists, in which the user's own entries stay beside ours."""
 _KEY_HEADER = re.compile(r"auth|key|secret|cookie|passw|credential|signature|jwt|token\b")
+# Each pattern matches a string first, so that what stands inside one is kept.
 _STRING = r'("(?:\\.|[^"\\])*")'
 _COMMENT = re.compile(_STRING + r"|(//[^\n]*|/\*.*?\*/)", re.DOTALL)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[}\]])")
@@ -40,9 +41,12 @@ def parsed(text: str) -> dict[str, Any]:
 
 
 def merged(theirs: Any, ours: Any, name: str = "") -> Any:
+    """Ours wins where both have a value. `name` is the key that the two stand under."""
     if isinstance(theirs, dict) and isinstance(ours, dict):
         kept = {key: value for key, value in theirs.items() if key not in _SOMETIMES_SET}
-        return kept | {key: merged(theirs.get(key), value, key) for key, value in ours.items()}
+        for key, value in ours.items():
+            kept[key] = merged(theirs.get(key), value, key)
+        return kept
     if name in _ADDED_TO and isinstance(theirs, list) and isinstance(ours, list):
         return theirs + [entry for entry in ours if entry not in theirs]
     if _is_list_of_models(theirs) and _is_list_of_models(ours):
@@ -101,11 +105,13 @@ def replace_file(path: Path, content: bytes) -> None:
 def _merged_toml(text: str, set_up: str) -> str:
     """Where our settings are still a line each, only those lines are replaced, which keeps the user's comments."""
     wanted = merged(tomllib.loads(text), tomllib.loads(set_up))
-    ours = {_key_of(line) for line in set_up.splitlines()}
-    theirs = (
-        line for line in text.split("\n") if _key_of(line) not in ours and not _key_of(line).endswith(_SOMETIMES_SET)
-    )
-    by_line = set_up + "\n".join(theirs)
+    our_keys = {_key_of(line) for line in set_up.splitlines()}
+    their_lines = []
+    for line in text.split("\n"):
+        key = _key_of(line)
+        if key not in our_keys and not key.endswith(_SOMETIMES_SET):
+            their_lines.append(line)
+    by_line = set_up + "\n".join(their_lines)
     with suppress(tomllib.TOMLDecodeError):
         if tomllib.loads(by_line) == wanted:
             return by_line
@@ -131,12 +137,17 @@ def _merge_into(path: Path, set_up: str) -> None:
     replace_file(path, text.rstrip("\n").encode() + b"\n")
 
 
-if __name__ == "__main__":
+def _main(name: str, set_up: str | None = None) -> None:
     try:
         given = sys.stdin.buffer.read().decode()
-        if len(sys.argv) > 2:
-            sys.stdout.buffer.write(SHARED_VARIABLES[sys.argv[1]](given, sys.argv[2]).encode())
+        if set_up is None:
+            _merge_into(Path(name), given)
         else:
-            _merge_into(Path(sys.argv[1]), given)
+            merge = SHARED_VARIABLES[name]
+            sys.stdout.buffer.write(merge(given, set_up).encode())
     except (OSError, ValueError) as error:
-        sys.exit(f"error: can't update {sys.argv[1]}, so it is left as it was: {error}")
+        sys.exit(f"error: can't update {name}, so it is left as it was: {error}")
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -10,7 +10,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from litellm_guards.cli.coding_agents.base import as_json, read_settings
+from litellm_guards.cli.agents.base import as_json, read_settings
 
 _SECONDS = 20
 _POLL_SECONDS = 0.02

@@ -4,16 +4,18 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.coding_agents.arguments import options_to_resume_with, split_option
-from litellm_guards.cli.coding_agents.base import (
+from litellm_guards.cli.agents.arguments import options_to_resume_with, split_option
+from litellm_guards.cli.agents.base import (
     NAME,
     Agent,
+    FromShell,
+    Launch,
     ProxyModel,
+    SetUp,
     as_json,
     read_settings,
 )
-from litellm_guards.cli.coding_agents.codex_catalog import new_catalog, users_catalog
-from litellm_guards.cli.set_up import FromShell, Launch, SetUp
+from litellm_guards.cli.agents.codex_catalog import new_catalog, users_catalog
 from litellm_guards.core import Json
 
 _CATALOG = f"{NAME}.models.json"

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from litellm_guards.cli.merge import parsed
+from litellm_guards.cli.agents.base import read_settings
+from litellm_guards.cli.overlay import parsed
 from litellm_guards.core import Json
 
 CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
@@ -33,11 +34,10 @@ class Pins:
     """Those from Markdown files, in which opencode expands no {env:NAME} or {file:PATH}."""
 
     def read_config(self, path: Path) -> None:
-        with suppress(OSError, ValueError):
-            self.read_text(path.read_text("utf-8-sig"), path.parent)
+        self.add(read_settings(path), path.parent)
 
-    def read_text(self, text: str, folder: Path) -> None:
-        config = parsed(text)
+    def add(self, config: Json, folder: Path) -> None:
+        """`folder` is where the config's {file:PATH} start from."""
         for name, agent in _entries(config, "agent"):
             if "model" in agent:
                 self.agents.add(name)
@@ -73,7 +73,7 @@ def users_pins(environment: Mapping[str, str]) -> Pins:
     if environment.get("OPENCODE_CONFIG_DIR"):
         pins.read_folder(Path(environment["OPENCODE_CONFIG_DIR"]))
     with suppress(ValueError):
-        pins.read_text(environment.get(CONFIG_VARIABLE, ""), Path())
+        pins.add(parsed(environment.get(CONFIG_VARIABLE, "")), Path())
     return pins
 
 

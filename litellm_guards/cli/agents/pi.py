@@ -5,9 +5,18 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.coding_agents.arguments import options_to_resume_with
-from litellm_guards.cli.coding_agents.base import NAME, NO_KEY, Agent, ProxyModel, as_json, read_settings
-from litellm_guards.cli.set_up import FromShell, Launch, SetUp
+from litellm_guards.cli.agents.arguments import options_to_resume_with
+from litellm_guards.cli.agents.base import (
+    NAME,
+    NO_KEY,
+    Agent,
+    FromShell,
+    Launch,
+    ProxyModel,
+    SetUp,
+    as_json,
+    read_settings,
+)
 from litellm_guards.core import Json
 
 _CONNECT_PROVIDER = "litellm"  # its folder is ours, so no provider of the user's has that name

@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from litellm_guards.cli.address import is_same_server, loopback_bypass
-from litellm_guards.cli.coding_agents.arguments import options_to_resume_with, split_option
-from litellm_guards.cli.coding_agents.base import NO_KEY, Agent, ProxyModel, read_settings
-from litellm_guards.cli.merge import merged, merged_headers, parsed
+from litellm_guards.cli.agents.arguments import options_to_resume_with, split_option
+from litellm_guards.cli.agents.base import NO_KEY, Agent, Launch, ProxyModel, SetUp, read_settings
 from litellm_guards.cli.output import InputError, show_note
-from litellm_guards.cli.set_up import Launch, SetUp
+from litellm_guards.cli.overlay import merged, merged_headers, parsed
 from litellm_guards.core import Json
 
 Layers = dict[str, Json]
@@ -51,7 +50,7 @@ _TIMEOUTS = (
 )
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 _NO_AUTO_MODE = {"permissions": {"disableAutoMode": "disable"}}
-_POLICY_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+POLICY_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
 _CLAUDES_OWN = ("ANTHROPIC_", "CLAUDE_")
 _FOR_CLOUDS_AND_NETWORK = re.compile(r"(AWS|GOOGLE|GCLOUD|CLOUDSDK|AZURE)_.*|.*_PROXY|.*_CERTS?", re.IGNORECASE)
 _APPROVALS_NOTE = "approvals go to you: auto mode is off on this model, unless claude is given --permission-mode auto"
@@ -286,7 +285,7 @@ def _project_files() -> Layers:
 def _policy_files() -> Layers:
     """An administrator's managed settings, on Linux and on macOS."""
     paths: list[Path] = []
-    for folder in _POLICY_FOLDERS:
+    for folder in POLICY_FOLDERS:
         paths += folder.glob("managed-settings.json")
         paths += sorted(folder.glob("managed-settings.d/[!.]*.json"))
     return _read_layers(paths)

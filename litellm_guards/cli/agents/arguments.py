@@ -44,7 +44,10 @@ def options_to_resume_with(arguments: Sequence[str], *, dropped: str, flags: str
         if word in flags.split() or _has_joined_value(word):
             continue
         values = list(takewhile(lambda value: not value.startswith("-"), words[index + 1 :]))
-        kept += values if word in lists.split() else values[:1]
+        if word in lists.split():
+            kept += values
+        else:
+            kept += values[:1]
     return kept
 
 

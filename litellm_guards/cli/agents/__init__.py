@@ -9,11 +9,11 @@ Every set-up keeps to these rules:
   the user's turn wait, and push its prompt out of the cache.
 """
 
-from litellm_guards.cli.coding_agents.base import Agent, Client, Other, ProxyModel
-from litellm_guards.cli.coding_agents.claude_code import ClaudeCode
-from litellm_guards.cli.coding_agents.codex import Codex
-from litellm_guards.cli.coding_agents.opencode import Opencode
-from litellm_guards.cli.coding_agents.pi import Pi
+from litellm_guards.cli.agents.base import Agent, Client, Other, ProxyModel
+from litellm_guards.cli.agents.claude_code import ClaudeCode
+from litellm_guards.cli.agents.codex import Codex
+from litellm_guards.cli.agents.opencode import Opencode
+from litellm_guards.cli.agents.pi import Pi
 
 __all__ = ["AGENTS", "CLIENTS", "Agent", "ProxyModel"]
 

@@ -4,11 +4,10 @@ import json
 import tomllib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from litellm_guards.cli.merge import parsed
-from litellm_guards.cli.set_up import FromShell, Launch, SetUp
+from litellm_guards.cli.overlay import parsed
 from litellm_guards.core import Json
 
 NAME = "litellm-guards"
@@ -16,6 +15,38 @@ NAME = "litellm-guards"
 NO_KEY = "none"  # for a proxy that takes none; an agent would otherwise look for the key of its maker's API
 _MAX_OUTPUT_TOKENS = 32000
 _MAX_STEP_TOKENS = 16000
+
+
+class FromShell(str):
+    """Our own text, for the shell to expand. Any other text is quoted, so that it stays text."""
+
+
+@dataclass(frozen=True)
+class SetUp:
+    """What `connect` prints for one client."""
+
+    command: str
+    """What starts the agent afterwards."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    folder: str = ""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """JSON or TOML, by its name in `folder`."""
+    first_on_path: str = ""
+    """A folder with a wrapper of the agent's program."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know, such as a file of theirs that wins over the set-up."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What one start of an agent needs, beside the user's own environment."""
+
+    arguments: list[str]
+    """Ours and the user's."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[Path, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What the user is told before the agent starts."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,16 @@ from dataclasses import dataclass, replace
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat.chat_completion_chunk import Choice
 
-from litellm_guards.client.errors import GaveUp, NeedsCompaction
 from litellm_guards.client.inline import Parts, ThoughtMover, put
-from litellm_guards.client.steering import MOST_STEERS, NOTES_CHARACTERS, Decision, Steering, notes
+from litellm_guards.client.steering import (
+    MOST_STEERS,
+    NOTES_CHARACTERS,
+    Decision,
+    GaveUp,
+    NeedsCompaction,
+    Steering,
+    notes,
+)
 from litellm_guards.client.turn import Turn, TurnReader
 from litellm_guards.core import Json
 from litellm_guards.core.causes import Cause

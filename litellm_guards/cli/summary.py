@@ -1,46 +1,14 @@
-"""The turns of a `run` that has ended, from its turn log."""
+"""The line that sums up a `run` once it has ended."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable
 
 from litellm_guards.cli.attempts import by_request
 from litellm_guards.cli.failures import trouble_of
-from litellm_guards.cli.turn_file import TurnFile
+from litellm_guards.cli.turn_figures import count
 from litellm_guards.cli.window_flags import shrinking
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import Action, Part
-from litellm_guards.telemetry.record import Intervention, Record
-
-
-def logged_turns(path: Path) -> Iterator[Record]:
-    """One for each attempt."""
-    for turn in TurnFile(path):
-        if turn.cause and not turn.cuts:
-            yield replace(turn, cuts=_cuts_of_older_line(turn))
-        else:
-            yield turn
-
-
-def _cuts_of_older_line(turn: Record) -> tuple[Intervention, ...]:
-    """Before 0.3.0 a line had a cut's cause and action, and its figures only among those of the turn."""
-    last = _with_figures(Intervention(turn.cause or "", turn.action or "", turn.cut_in), turn)
-    if not turn.earlier_cause:
-        return (last,)
-    return _with_figures(Intervention(turn.earlier_cause, turn.earlier_action or ""), turn), last
-
-
-def _with_figures(cut: Intervention, turn: Record) -> Intervention:
-    if cut.cause == Cause.THINKING_BUDGET:
-        return replace(cut, cut_in=Part.THOUGHT, limit=turn.budget, used=turn.thinking_tokens)
-    if cut.cause == Cause.ANSWER_ROOM:
-        return replace(cut, cut_in=Part.THOUGHT, used=turn.thinking_tokens)
-    if cut.cause == Cause.DEADLINE:
-        return replace(cut, used=turn.seconds)
-    if cut.cause in (Cause.OUTPUT_CAP, Cause.CLIENT_LIMIT, Cause.CONTEXT_WINDOW):
-        return replace(cut, limit=turn.limit, used=turn.output_tokens)
-    return cut
+from litellm_guards.core.report import Action
+from litellm_guards.telemetry.record import Record
 
 
 def summary(attempts: Iterable[Record]) -> str:
@@ -48,9 +16,8 @@ def summary(attempts: Iterable[Record]) -> str:
     turns = [request[-1] for request in by_request(attempts)]
     if not turns:
         return "no turn was recorded"
-    count = "1 turn" if len(turns) == 1 else f"{len(turns)} turns"
     events = [*_failures(turns), *_deeds(turns)] or ["none needed saving"]
-    return "; ".join([count, *events, *_shrunk_window(turns)])
+    return "; ".join([count(len(turns), "turn"), *events, *_shrunk_window(turns)])
 
 
 def _failures(turns: list[Record]) -> list[str]:
