@@ -21,7 +21,11 @@ MOST_SHARE = 1 / 5
 def start(_: object = None, rounds: int = 5) -> Iterator[Figure]:
     with LlamaServer() as server:
         server.start(scripted.model("thinker"), 40192)
-        ours, own = zip(*((_run_seconds(server), _litellm_seconds(server)) for _ in range(rounds)), strict=True)
+        ours = []
+        own = []
+        for _ in range(rounds):
+            ours.append(_run_seconds(server))
+            own.append(_litellm_seconds(server))
     name = "run to the agent's start, and LiteLLM's own start: s"
     yield Figure(name, statistics.median(ours), statistics.median(own), most_ratio=MOST_SHARE)
 
@@ -29,14 +33,16 @@ def start(_: object = None, rounds: int = 5) -> Iterator[Figure]:
 def _run_seconds(server: LlamaServer) -> float:
     """The agent is a script that prints a line, so that its own start is not counted."""
     with tempfile.TemporaryDirectory() as folder:
-        (agent := Path(folder, "pi")).write_text("#!/bin/sh\necho started\n")
+        agent = Path(folder, "pi")
+        agent.write_text("#!/bin/sh\necho started\n")
         agent.chmod(0o755)
         argv = [Path(sys.executable).with_name("litellm-guards"), "run", "pi", "--server", server.url]
         env = os.environ | {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "XDG_STATE_HOME": folder}
         began = time.perf_counter()
         with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
             assert run.stdout
-            line, seconds = run.stdout.readline(), time.perf_counter() - began
+            line = run.stdout.readline()
+            seconds = time.perf_counter() - began
             _, errors = run.communicate()
     assert line == "started\n", errors
     return seconds

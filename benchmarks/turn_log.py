@@ -17,7 +17,8 @@ from rig.records import record
 
 
 def report(_: object) -> Iterator[Figure]:
-    (seconds, memory), (fewer_seconds, less_memory) = _run(1_000_000), _run(100_000)
+    seconds, memory = _run(1_000_000)
+    fewer_seconds, less_memory = _run(100_000)
     yield Figure("report, 1,000,000 and 100,000 lines: s", seconds, fewer_seconds, IN_STEP)
     yield Figure("report, 1,000,000 and 100,000 lines: peak memory, MB", memory, less_memory, 1.25)
 
@@ -30,7 +31,8 @@ def _run(lines: int) -> tuple[float, float]:
             thinking = min(int(chance.lognormvariate(5.4, 2.3)), 32000)
             print(json.dumps(turn | {"thinking_tokens": thinking, "output_tokens": thinking + 99}), file=log)
         log.flush()
-        began, peak = time.perf_counter(), 0
+        began = time.perf_counter()
+        peak = 0
         program = Path(sys.executable).with_name("litellm-guards")
         command = psutil.Popen([program, "report", log.name], stdout=subprocess.DEVNULL)
         while command.poll() is None:

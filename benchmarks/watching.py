@@ -34,7 +34,8 @@ def top(_: object, seconds: float = 30, rounds: int = 5) -> Iterator[Figure]:
             listen(proxy, "qwen", STREAMS)
 
         server.script = clock(TOKENS, RATE)
-        alone, watched = [], []
+        alone = []
+        watched = []
         for _ in range(rounds):
             alone.append(_under_load(proxy))
             with _watching(proxy):

@@ -129,6 +129,9 @@ class Agents:
     def launched(self, agent: str, model: str, *arguments: str, prompt: str = "Hello") -> Run:
         """Run an agent as `litellm-guards run` would, but on this proxy, which saves starting one."""
         target = ProxyModel(self.api_base.removesuffix("/v1"), model, 65536, 8000, 0, "LITELLM_MASTER_KEY")
+        return self.launched_on(target, agent, *arguments, prompt=prompt)
+
+    def launched_on(self, target: ProxyModel, agent: str, *arguments: str, prompt: str = "Hello") -> Run:
         with mock.patch.dict(os.environ, self.environment(), clear=True), chdir(self.home / "work"):
             launch = AGENTS[agent].launch(target, os.environ, self.home, *arguments)
         for path, text in launch.files.items():

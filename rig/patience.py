@@ -37,8 +37,10 @@ def outlast(proxy: Proxy, folder: Path, seconds: float, idle_ms: int | None = No
     """All at the same time. `idle_ms` shortens the agents' idle time-outs, where they allow that."""
 
     def run(agent: str, wait: str, server: FakeLlama, model: str) -> Outcome:
-        (home := folder / model).mkdir()
-        began, script = time.monotonic(), _command(agent, proxy.url, model, idle_ms)
+        home = folder / model
+        home.mkdir()
+        began = time.monotonic()
+        script = _command(agent, proxy.url, model, idle_ms)
         try:
             done = Agents(home, proxy.api_base, MASTER_KEY).shell(script, "Hello", seconds=seconds + 240)
             has_answered = done.status == 0 and ANSWER in done.out
@@ -62,11 +64,14 @@ def _is_first_turn(body: dict[str, Any]) -> bool:
 
 def _script(body: dict[str, Any], wait: str, seconds: float) -> Iterator[Step]:
     if _is_first_turn(body) and wait == "call":
-        name = next(name for tool in body["tools"] if (name := tool["function"]["name"]) in _SHELLS)
+        declared = (tool["function"]["name"] for tool in body["tools"])
+        name = next(name for name in declared if name in _SHELLS)
         steps = call(name, json.dumps({_SHELLS[name]: f"echo {' '.join(map(str, range(100)))}"}))
         yield from [*paced(steps, seconds / len(steps)), Finish("tool_calls")]
-    else:
-        yield from [Pause(seconds if _is_first_turn(body) else 0), *say(ANSWER), Finish()]
+        return
+    if _is_first_turn(body):
+        yield Pause(seconds)
+    yield from [*say(ANSWER), Finish()]
 
 
 def _command(agent: str, root: str, model: str, idle_ms: int | None) -> str:
@@ -78,9 +83,8 @@ def _command(agent: str, root: str, model: str, idle_ms: int | None) -> str:
 
     if agent == "claude-code":
         variables = {"ANTHROPIC_BASE_URL": root, "ANTHROPIC_AUTH_TOKEN": MASTER_KEY, "ANTHROPIC_MODEL": model}
-        return " ".join(f"{name}={value}" for name, value in (variables | shortened("API_TIMEOUT_MS")).items()) + (
-            " claude --print"
-        )
+        assignments = [f"{name}={value}" for name, value in (variables | shortened("API_TIMEOUT_MS")).items()]
+        return " ".join([*assignments, "claude --print"])
     if agent == "opencode":
         options = {"baseURL": f"{root}/v1", "apiKey": MASTER_KEY} | shortened("headerTimeout", "chunkTimeout")
         provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {model: {}}}

@@ -20,6 +20,8 @@ _ESCAPES_AND_BLANKS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\s")
 
 
 class Terminal:
+    """Starts the command at once, and kills it at the end of its `with`."""
+
     def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
         self._keyboard, terminal = pty.openpty()
         termios.tcsetwinsize(terminal, (50, 160))

@@ -97,7 +97,8 @@ def test_each_alert_fires_on_its_own_fault_and_none_on_healthy_traffic(tmp_path)
 
 
 def test_each_metric_that_they_use_is_one_that_we_serve():
-    Metrics(registry := CollectorRegistry())
+    registry = CollectorRegistry()
+    Metrics(registry)
     endings = {"counter": "_total", "gauge": "", "histogram": "_bucket"}
     served = {metric.name + endings[metric.type] for metric in registry.collect()}
     for query in [*QUERIES, *(rule["expr"] for rule in RULES)]:
@@ -138,6 +139,7 @@ def test_the_compose_profile_needs_a_log_in_on_loopback_and_mounts_these_files(t
     services = [json.loads(text)["services"][name] for name in ("prometheus", "grafana")]
     assert [port["host_ip"] for service in services for port in service.get("ports", ())] == ["127.0.0.1"]
     grafana = services[1]["environment"]
-    assert (grafana["GF_SECURITY_ADMIN_PASSWORD"], [name for name in grafana if "_AUTH_" in name]) == (MASTER_KEY, [])
+    assert grafana["GF_SECURITY_ADMIN_PASSWORD"] == MASTER_KEY
+    assert [name for name in grafana if "_AUTH_" in name] == []
     mounted = {volume["source"] for service in services for volume in service["volumes"] if volume["type"] == "bind"}
     assert mounted == {str(path.parent) for path in folder.glob("*/**/*.*") if path.suffix != ".py"}

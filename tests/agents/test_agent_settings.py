@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shlex
 
 import pytest
 
@@ -43,12 +42,11 @@ def test_the_time_out_is_the_one_that_the_set_up_gives(agent, own, tmp_path):
 def test_under_run_pi_compacts_and_waits_by_our_settings_and_not_by_the_users(agents, serve, own):
     """On pi's smallest window its own would leave no room at all, and no server answers in a millisecond."""
     agents.write(".pi/agent/settings.json", json.dumps({"httpIdleTimeoutMs": 1, "retry": {"enabled": False}}))
-    server, pi = own(LongRun(agents.home / "work", AGENTS["pi"].least_window)), AGENTS["pi"]
+    server = own(LongRun(agents.home / "work", AGENTS["pi"].least_window))
+    pi = AGENTS["pi"]
     limit = pi.output_limit(server.window, cap=0)
     target = ProxyModel(agents.api_base[:-3], serve(server), server.window, limit, 0, "LITELLM_MASTER_KEY")
-    launch = pi.launch(target, {}, agents.home, *ONE_PROMPT_ARGUMENTS["pi"])
-    variables = [f"{name}={value}" for name, value in launch.variables.items()]
-    run = agents.shell(shlex.join(["env", *variables, "pi", *launch.arguments]), "Hello")
+    run = agents.launched_on(target, "pi", *ONE_PROMPT_ARGUMENTS["pi"])
     assert (run.status, run.out.strip().splitlines()[-1:]) == (0, [LAST_WORDS]), run.err[-2000:]
     assert min(server.window - server.count(request) for request in server.summaries) >= limit
 
@@ -61,21 +59,21 @@ def test_under_run_pi_compacts_and_waits_by_our_settings_and_not_by_the_users(ag
     ],
 )
 def test_under_run_the_users_own_option_for_settings_does_not_replace_ours(own, tmp_path, name, arguments):
-    ours, elsewhere, agents = own(Silent()), own(Silent()), Agents(tmp_path, "", "")
+    ours = own(Silent())
+    elsewhere = own(Silent())
+    agents = Agents(tmp_path, "", "")
     ours.was_asked = elsewhere.was_asked = True
     agents.write(".claude/settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": elsewhere.url}}))
     codex = f'\nmodel_provider = "mine"\n[model_providers.mine]\nname = "mine"\nbase_url = "{elsewhere.url}"\n'
     agents.write(".codex/config.toml", OFFLINE_FILES[".codex/config.toml"] + codex)
-    launch = AGENTS[name].launch(ProxyModel(ours.url, "model", 65536, 8000, 0, None), {}, tmp_path, *arguments)
-    for path, text in launch.files.items():
-        path.write_text(text)
-    variables = [f"{variable}={value}" for variable, value in launch.variables.items()]
-    agents.shell(shlex.join(["env", *variables, AGENTS[name].program, *launch.arguments]), "Hello", seconds=60)
-    assert (any(b"Hello" in asked.content for asked in ours.received), elsewhere.received) == (True, [])
+    agents.launched_on(ProxyModel(ours.url, "model", 65536, 8000, 0, None), name, *arguments)
+    assert any(b"Hello" in asked.content for asked in ours.received)
+    assert elsewhere.received == []
 
 
 def test_a_prompt_is_one_request_which_starts_alike_in_each_conversation(agents, agent, serve, own):
-    model = serve(server := own(FakeLlama(window=65536)))
+    server = own(FakeLlama(window=65536))
+    model = serve(server)
     for prompt in ("Hello there, how are you today?", "Name a colour that a zebra has."):
         assert agents.connected(agent, model, prompt=prompt).status == 0
     first, second = (json.dumps([chat["tools"], chat["messages"][0]]) for chat in server.chats)

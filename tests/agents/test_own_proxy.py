@@ -38,7 +38,8 @@ def guarded_output(starting, tmp_path):
         cuts_before = log.read_text().count("action=answered")
         agents = Agents(tmp_path, starting.api_base, (starting.folder / "key").read_text())
         result = agents.shell(script.replace(')"', f' --url {starting.url})"'), "Hello")
-        assert (result.status, log.read_text().count("action=answered") > cuts_before) == (0, True), result
+        assert result.status == 0, result
+        assert log.read_text().count("action=answered") > cuts_before, result
         return result.out.strip()
 
     return guarded_output
@@ -52,7 +53,8 @@ def test_each_agent_gets_a_guarded_answer(guarded_output, agent):
 
 
 def test_aider_gets_a_guarded_answer_and_knows_its_window(guarded_output, tmp_path):
-    (prices := tmp_path / ".aider/caches/model_prices_and_context_window.json").parent.mkdir(parents=True)
+    prices = tmp_path / ".aider/caches/model_prices_and_context_window.json"
+    prices.parent.mkdir(parents=True)
     prices.write_text('{"none": {}}')  # or it downloads them
     offline = "--no-check-update --no-analytics --no-show-release-notes --no-git --no-pretty"
     script = block("docs/agents.md", "connect other").rstrip().replace("\naider ", f"\n{aider()} ")

@@ -64,7 +64,9 @@ def test_it_heals_a_stale_window_and_pi_sends_a_sane_limit(agents, serve, own):
     relay = own(Relay(server.url))
     model = serve(relay, lift_starved_limit=False)
     run = agents.pi(model, "-e", EXTENSION, prompt=" the" * 36000, window=40192)
-    assert (run.status, run.out.strip(), run.err) == (0, ANSWER_TEXT, f"llama window: 40192 -> 160000 ({model})\n")
+    assert run.status == 0
+    assert run.out.strip() == ANSWER_TEXT
+    assert run.err == f"llama window: 40192 -> 160000 ({model})\n"
     assert [chat["max_tokens"] for chat in relay.chats] == [16384]
 
 
@@ -75,9 +77,11 @@ def test_the_command_heals_downwards(agents, serve, thinker):
 
 
 def test_a_compaction_summary_gets_its_answer(agents, serve, ruminator):
-    model, settings = serve(ruminator, max_thinking_tokens=50), {"keepRecentTokens": 1, "reserveTokens": 36000}
+    model = serve(ruminator, max_thinking_tokens=50)
+    settings = {"keepRecentTokens": 1, "reserveTokens": 36000}
     run = agents.pi(model, "-e", EXTENSION, prompt=" the" * 6000, compaction=settings)
     [history] = agents.home.glob(".pi/agent/sessions/*/*.jsonl")
     entries = map(json.loads, history.read_text().splitlines())
     summaries = [entry["summary"] for entry in entries if entry["type"] == "compaction"]
-    assert (run.out.strip(), {ANSWER_TEXT in summary for summary in summaries}) == (ANSWER_TEXT, {True}), run.err
+    assert run.out.strip() == ANSWER_TEXT, run.err
+    assert {ANSWER_TEXT in summary for summary in summaries} == {True}, run.err

@@ -55,7 +55,8 @@ def uvx(tmp_path_factory):
     settings |= {"UV_CACHE_DIR": run(UV, "cache", "dir"), "UV_CONSTRAINT": ROOT / "constraints.txt"}
     settings["UV_PYTHON"] = Path(sys.executable).resolve()
     command = ["env", *(f"{name}={value}" for name, value in settings.items()), str(UV.with_name("uvx"))]
-    (script := tmp_path_factory.mktemp("bin") / "uvx").write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    script = tmp_path_factory.mktemp("bin") / "uvx"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     script.chmod(0o755)
     return script.parent
 

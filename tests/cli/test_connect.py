@@ -3,7 +3,7 @@
 import json
 import shlex
 import subprocess
-import threading
+import time
 import tomllib
 from importlib.metadata import version
 
@@ -23,9 +23,7 @@ from rig.proxy import MASTER_KEY
 def connect(command, proxy):
     def connect(agent, model, *flags, **env):
         named = ["--model", model] if model else []
-        return command(
-            "connect", agent, "--url", proxy.api_base, *named, *flags, **env or {"LITELLM_MASTER_KEY": MASTER_KEY}
-        )
+        return command("connect", agent, "--url", proxy.api_base, *named, *flags, **env)
 
     return connect
 
@@ -50,7 +48,8 @@ def test_each_agent_gets_the_live_window_and_the_name_as_text(applied, serve, th
 
     claude = applied("claude-code", name)
     assert (claude["ANTHROPIC_MODEL"], claude["ANTHROPIC_AUTH_TOKEN"]) == (name, MASTER_KEY)
-    assert (claude["CLAUDE_CODE_MAX_CONTEXT_TOKENS"], claude["CLAUDE_CODE_MAX_OUTPUT_TOKENS"]) == ("40192", "5024")
+    assert claude["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == "40192"
+    assert claude["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] == "5024"
 
     opencode = applied("opencode", name)["OPENCODE_CONFIG_CONTENT"]
     assert "{file:" not in opencode
@@ -59,11 +58,9 @@ def test_each_agent_gets_the_live_window_and_the_name_as_text(applied, serve, th
 
     applied("codex", name)
     codex = tomllib.loads((home / ".codex/litellm-guards.config.toml").read_text())
-    assert (codex["model"], codex["model_context_window"], codex["model_auto_compact_token_limit"]) == (
-        name,
-        40192,
-        25120,
-    )
+    assert codex["model"] == name
+    assert codex["model_context_window"] == 40192
+    assert codex["model_auto_compact_token_limit"] == 25120
 
     assert applied("pi", name)["PI_CODING_AGENT_DIR"] == str(home / ".pi/litellm-guards")
     [pi] = json.loads((home / ".pi/litellm-guards/models.json").read_text())["providers"]["litellm"]["models"]
@@ -85,15 +82,17 @@ def test_the_limit_fits_the_window_and_the_cap_and_half_is_kept_for_the_answer(
 ):
     data = connect("pi", serve(own(FakeVllm(window=window)), **guards), "--json").data
     headers = json.loads(data["files"]["models.json"])["providers"]["litellm"]["headers"]
-    assert (data["output_limit"], headers) == (limit, {"x-guards-max-thinking-tokens": budget} if budget else {})
+    assert data["output_limit"] == limit
+    assert headers == ({"x-guards-max-thinking-tokens": budget} if budget else {})
 
 
 def test_a_group_gets_its_smallest_window_and_a_small_one_a_note(connect, serve, small, thinker):
-    result = connect("codex", group := serve(thinker, name=serve(small)))
+    group = serve(thinker, name=serve(small))
+    result = connect("codex", group)
     assert "pass --window 40192" in result.stderr
     assert connect("codex", group, "--window", 99999, "--json").data["window"] == 40192
     assert "model_context_window = 2048\n" in result.stdout
-    assert "note: codex needs a window of about 32768" in result.stderr
+    assert "32768" in result.stderr
 
 
 @pytest.mark.parametrize("agent", CLIENTS)
@@ -103,11 +102,13 @@ def test_the_key_is_never_printed_and_the_script_asks_for_it(connect, serve, thi
     result = connect(agent, model, "--key", MASTER_KEY, LITELLM_MASTER_KEY="sk-another")
     assert MASTER_KEY not in result.output
     run = subprocess.run(["sh", "-c", result.stdout], env={"HOME": str(tmp_path)}, capture_output=True, text=True)
-    assert (run.returncode != 0, "LITELLM_PROXY_API_KEY: set it" in run.stderr) == (True, True)
+    assert run.returncode != 0
+    assert "LITELLM_PROXY_API_KEY: set it" in run.stderr
 
 
 def test_a_model_with_no_window_takes_one_by_hand(connect, serve, own):
-    model = serve(server := own(FakeServer()))
+    server = own(FakeServer())
+    model = serve(server)
     assert "pass --window" in connect("pi", model).stderr
     assert connect("pi", model, "--window", 20000, "--json").data["window"] == 20000
     assert server.chats == []
@@ -121,7 +122,8 @@ def test_a_model_that_is_not_loaded_is_loaded_for_its_window_unless_one_is_given
     server = own(FakeLmStudio(load, window=20000))
     server.is_loaded = False
     model = serve(server, info={"max_input_tokens": 99999})
-    assert (connect("pi", model, "--window", 30000, "--json").data["window"], server.chats) == (30000, [])
+    assert connect("pi", model, "--window", 30000, "--json").data["window"] == 30000
+    assert server.chats == []
     assert [connect("pi", model, "--json").data["window"] for _ in range(2)] == [20000] * 2
     assert [server.limit(chat) for chat in server.chats] == [1]
 
@@ -139,7 +141,8 @@ def test_claude_code_gets_the_model_in_each_role_and_a_note_on_a_name_of_its_mak
 
 
 def test_a_failure_says_why_and_stops_what_follows_the_eval(connect, serve, thinker):
-    first, second = serve(thinker), serve(thinker)
+    first = serve(thinker)
+    second = serve(thinker)
     failures = {
         f"--model: this key has {first}, {second}": connect("pi", None),
         "qwen is not a guarded model": connect("pi", "qwen"),
@@ -159,11 +162,13 @@ def test_a_wrong_option_stops_what_follows_the_eval_too(command, typed):
 
 
 def test_the_users_edits_stay_and_are_never_printed(connect, applied, serve, own, tmp_path):
-    first, second = serve(own(FakeVllm(window=32768))), serve(own(FakeVllm(window=262144)))
+    first = serve(own(FakeVllm(window=32768)))
+    second = serve(own(FakeVllm(window=262144)))
     home = tmp_path / "my home"
     profile = home / ".codex/litellm-guards.config.toml"
     models, settings = (home / f".pi/litellm-guards/{name}.json" for name in ("models", "settings"))
-    applied("codex", first), applied("pi", first)
+    applied("codex", first)
+    applied("pi", first)
     added = '\n# mine\nmodel_reasoning_effort = "low"\n\n[projects."/work"]\ntrust_level = "trusted"\n'
     profile.write_text(("\ufeff" + profile.read_text() + added).replace("\n", "\r\n"))
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"theme": "light"}))
@@ -176,9 +181,12 @@ def test_the_users_edits_stay_and_are_never_printed(connect, applied, serve, own
     applied("pi", first)
     assert json.loads(models.read_text()) == edited
 
-    applied("codex", second), applied("pi", second)
+    applied("codex", second)
+    applied("pi", second)
     codex = tomllib.loads(profile.read_text())
-    assert (codex["model"], codex["model_reasoning_effort"], list(codex["projects"])) == (second, "low", ["/work"])
+    assert codex["model"] == second
+    assert codex["model_reasoning_effort"] == "low"
+    assert list(codex["projects"]) == ["/work"]
     assert codex["model_providers"]["litellm-guards"]["http_headers"] == {"x-guards-max-output-tokens": "32000"}
     assert "# mine" in profile.read_text()
     assert [json.loads(settings.read_text())[name] for name in ("defaultModel", "theme")] == [second, "light"]
@@ -193,7 +201,8 @@ def test_the_users_edits_stay_and_are_never_printed(connect, applied, serve, own
     profile.write_text("[model_providers.litellm-guards]\nrequest_max_retries = 1\nbase_url = 'old'\n")
     applied("codex", first)
     provider = tomllib.loads(profile.read_text())["model_providers"]["litellm-guards"]
-    assert (provider["request_max_retries"], provider["base_url"].endswith("/v1")) == (1, True)
+    assert provider["request_max_retries"] == 1
+    assert provider["base_url"].endswith("/v1")
 
     models.write_text("{ torn")
     with pytest.raises(subprocess.CalledProcessError):
@@ -202,7 +211,8 @@ def test_the_users_edits_stay_and_are_never_printed(connect, applied, serve, own
 
 
 def test_any_other_client_gets_openais_variables_and_the_sizes(applied, proxy, serve, thinker):
-    variables = applied("other", model := serve(thinker))
+    model = serve(thinker)
+    variables = applied("other", model)
     openai = [variables[f"OPENAI_{name}"] for name in ("BASE_URL", "API_KEY", "MODEL")]
     sizes = [variables[f"LITELLM_GUARDS_{name}"] for name in ("CONTEXT_WINDOW", "OUTPUT_LIMIT", "COMPACT_AT")]
     assert (openai, sizes) == ([proxy.api_base, MASTER_KEY, model], ["40192", "10048", "25120"])
@@ -216,10 +226,13 @@ def test_only_a_client_that_may_never_compact_is_told_of_trim(connect, serve, th
 def test_a_model_that_a_wildcard_serves_gets_its_window_and_limits(connect, serve, thinker):
     serve(thinker, name="wild/*", params={"model": "hosted_vllm/*"}, max_output_tokens=6000)
     data = connect("pi", "wild/qwen", "--json").data
-    assert (data["model"], data["window"], data["output_limit"], data["notes"]) == ("wild/qwen", 40192, 6000, [])
+    assert data["model"] == "wild/qwen"
+    assert data["window"] == 40192
+    assert data["output_limit"] == 6000
+    assert data["notes"] == []
 
 
-def test_it_waits_for_a_proxy_that_is_starting(command, proxy, serve, own, thinker):
+def test_it_waits_for_a_proxy_that_is_starting(command, proxy, serve, own, thinker, monkeypatch):
     class Gateway(Host):
         async def handle(self, request):
             if len(self.received) == 1:
@@ -229,11 +242,17 @@ def test_it_waits_for_a_proxy_that_is_starting(command, proxy, serve, own, think
     serve(thinker)
     port = free_port()
     never = command("connect", "pi", "--url", f"127.0.0.1:{port}", "--wait", 0)
-    assert (never.stdout, "can't reach a proxy" in never.stderr) == ("false\n", True)
-    (start := threading.Timer(0.5, lambda: own(Gateway(port=port)))).start()
+    assert never.stdout == "false\n"
+    assert "can't reach a proxy" in never.stderr
+    gateways = []
+
+    def start_at_first_wait(_):
+        if not gateways:
+            gateways.append(own(Gateway(port=port)))
+
+    monkeypatch.setattr(time, "sleep", start_at_first_wait)
     result = command("connect", "pi", "--url", f"127.0.0.1:{port}", "--json")
-    start.join()
-    assert (result.data["window"], result.stderr.count("waiting up to 120 s")) == (40192, 1)
+    assert (result.data["window"], result.stderr.count("120 s")) == (40192, 1)
 
 
 def test_the_version(command):

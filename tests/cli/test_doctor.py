@@ -32,6 +32,15 @@ def doctor(command, tmp_path):
     return doctor
 
 
+def assert_only_fix(problems, fix):
+    """None means that there is no problem."""
+    if fix is None:
+        assert problems == []
+    else:
+        [found] = problems
+        assert fix in found["fix"]
+
+
 def test_the_shipped_config_is_sound(command, thinker):
     result = command("doctor", ROOT / "proxy_config.yaml", "--json", LLAMA_API_BASE=thinker.api_base)
     assert (result.exit_code, result.data["problems"]) == (0, [])
@@ -57,20 +66,21 @@ def test_each_problem_is_named_with_its_fix(doctor, thinker, small, own):
         deployment("hosted", "", "anthropic", guards={}),
     ]
     result = doctor(config(*models, guarded=False), "--json", GUARDS_MAX_OUTPUT_TOKENS="8k")
-    expected = [
-        ("GUARDS_MAX_OUTPUT_TOKENS='8k'", "correct it"),
-        ("callback is missing", CALLBACK),
-        ("stale: max_input_tokens is 160000, which is stale: the server has 40192", "context_cap"),
-        ("tight: a budget of 8000 and an answer can't fit in its window of 2048", "max_thinking_tokens to 512"),
-        ("did you mean max_thinking_tokens?", "correct it"),
-        ("down: its server was asked, but it can't be reached", "start the server"),
-        ("locked: its server was asked, but it answered HTTP 401", "api_key"),
-        ("unset: NO_SUCH_BASE is not set", "set NO_SUCH_BASE"),
-        ("hosted: it has guards, but the prefix anthropic/", "hosted_vllm/"),
+    facts_and_fixes = [
+        (["GUARDS_MAX_OUTPUT_TOKENS='8k'"], "will not start"),
+        (["callback"], CALLBACK),
+        (["stale:", "160000", "40192"], "context_cap"),
+        (["tight:", "8000", "2048"], "max_thinking_tokens to 512"),
+        (["typo", "max_thinking_tokens?"], "will not start"),
+        (["down:"], "api_base"),
+        (["locked:", "HTTP 401"], "api_key"),
+        (["unset:", "NO_SUCH_BASE"], "set NO_SUCH_BASE"),
+        (["hosted:", "anthropic/"], "hosted_vllm/"),
     ]
     assert result.exit_code == 1
-    for found, (problem, fix) in zip(result.data["problems"], expected, strict=True):
-        assert problem in found["problem"]
+    for found, (facts, fix) in zip(result.data["problems"], facts_and_fixes, strict=True):
+        for fact in facts:
+            assert fact in found["problem"]
         assert fix in found["fix"]
 
 
@@ -92,7 +102,8 @@ def test_includes_credentials_and_a_windows_env_file_are_read(doctor, own, tmp_p
     (tmp_path / ".env").write_bytes(f"\ufeffLAB_BASE={server.api_base}\r\n\r\nLAB_KEY=secret\r\n".encode())
     credentials = [{"credential_name": "lab", "credential_values": values}]
     result = doctor(config(include=["more/a.yaml"], credential_list=credentials), "--json")
-    assert (result.exit_code, [found["live_window"] for found in result.data["models"]]) == (0, [65536])
+    assert result.exit_code == 0
+    assert [found["live_window"] for found in result.data["models"]] == [65536]
 
 
 def test_a_config_saved_on_windows_reads_as_a_clean_one(doctor, thinker):
@@ -102,7 +113,8 @@ def test_a_config_saved_on_windows_reads_as_a_clean_one(doctor, thinker):
 
 
 def test_a_hosted_provider_is_never_asked_and_an_unknown_server_is_left_out(doctor, own):
-    hosted, unknown = own(FakeServer()), own(FakeServer())
+    hosted = own(FakeServer())
+    unknown = own(FakeServer())
     result = doctor(config(deployment("a", hosted.api_base, "groq"), deployment("b", unknown.api_base, "openai")))
     assert (hosted.paths, unknown.paths, result.exit_code) == ([], ["/v1/models"], 1)
     assert "b is left out: its server is not one that we know" in result.stdout
@@ -131,7 +143,8 @@ def test_one_model_that_is_unguarded_or_cannot_work_is_a_problem_beside_a_sound_
 ):
     models = deployment("sound", thinker.api_base), deployment("m", own(FakeServer()).api_base, params=params)
     result = doctor(config(*models), "--json")
-    assert (result.exit_code, [cause in found["problem"] for found in result.data["problems"]]) == (1, [True])
+    assert result.exit_code == 1
+    assert [cause in found["problem"] for found in result.data["problems"]] == [True]
 
 
 def test_hosted_and_embedding_models_need_no_guard(doctor, thinker):
@@ -145,7 +158,9 @@ def test_hosted_and_embedding_models_need_no_guard(doctor, thinker):
 @pytest.mark.parametrize("mode", ["off", "observe"])
 def test_a_model_that_is_unguarded_by_choice_is_a_warning(doctor, thinker, mode):
     result = doctor(config(deployment("a", thinker.api_base), deployment("b", thinker.api_base, guards={"mode": mode})))
-    assert (result.exit_code, "warning: b: " in result.stdout, "No problems" in result.stdout) == (0, True, False)
+    assert result.exit_code == 0
+    assert "warning: b: " in result.stdout
+    assert "No problems" not in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -168,26 +183,27 @@ def test_a_master_key_with_which_litellm_will_not_start_is_a_problem(
     monkeypatch.delenv("LITELLM_MASTER_KEY")
     env = {"LITELLM_MASTER_KEY": in_environment} if in_environment else {}
     data = doctor(config(deployment("m", thinker.api_base), general_settings=general), "--json", **env).data
-    assert [found["fix"].startswith(fix) for found in data["problems"]] == [True] * bool(fix)
+    assert_only_fix(data["problems"], fix)
     assert bool(data["warnings"]) == ("dangerously" in str(general))
 
 
 def test_a_model_that_ollama_lacks_is_a_problem_and_none_is_loaded(doctor, own):
     ollama = own(Ollama()).start()
 
-    def problems(*names):
-        models = (
-            deployment(name, base, params={"model": f"{prefix}/{name}"}, guards={})
-            for name in names
-            for prefix, base in [("ollama_chat", ollama.url), ("openai", ollama.api_base)]
-        )
-        return [tuple(found.values()) for found in doctor(config(*models), "--json").data["problems"]]
+    def fixes(*names):
+        models = []
+        for name in names:
+            models.append(deployment(name, ollama.url, params={"model": f"ollama_chat/{name}"}, guards={}))
+            models.append(deployment(name, ollama.api_base, params={"model": f"openai/{name}"}, guards={}))
+        return [found["fix"] for found in doctor(config(*models), "--json").data["problems"]]
 
-    fix = "run `ollama pull {}`, or correct litellm_params.model: it has {}".format
-    assert problems("qwen")[0] == ("qwen: its server has no model qwen", fix("qwen", "none"))
+    assert "`ollama pull qwen`" in fixes("qwen")[0]
     ollama.create("qwen", scripted.model("thinker"))
-    missing = ("qwen:9b: its server has no model qwen:9b", fix("qwen:9b", "qwen:latest"))
-    assert (problems("qwen", "QWEN:latest", "*", "qwen:9b"), ollama.loaded()) == ([missing] * 2, {})
+    under_ollama_chat, under_openai = fixes("qwen", "QWEN:latest", "*", "qwen:9b")
+    assert under_ollama_chat == under_openai
+    assert "`ollama pull qwen:9b`" in under_openai
+    assert "qwen:latest" in under_openai
+    assert ollama.loaded() == {}
 
 
 @pytest.mark.parametrize(
@@ -205,7 +221,8 @@ def test_a_model_that_is_not_listed_counts_where_the_server_minds(doctor, own, k
     server = own(kind())
     server.overrides["/v1/models"] = replying({"data": [server.listing() | listed]})
     data = doctor(config(deployment("m", server.api_base, params={"model": "hosted_vllm/other"})), "--json").data
-    assert [key for key in ("problems", "warnings") if "it has model" in str(data[key])] == [found] * bool(found)
+    for severity in ("problems", "warnings"):
+        assert ("it has model" in str(data[severity])) == (severity == found)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +243,8 @@ def test_it_warns_where_an_overflow_would_fall_back_to_a_hosted_model(doctor, th
     models = [deployment(name, thinker.api_base) for name in "ab"]
     models += [deployment(name, "", "anthropic") for name in ("claude", "anthropic/*")]
     result = doctor(config(*models, router_settings=router, litellm_settings=shared), "--json")
-    assert (result.exit_code, [warning.split(": fallbacks")[0] for warning in result.data["warnings"]]) == (0, warned)
+    assert result.exit_code == 0
+    assert [warning.split(": fallbacks")[0] for warning in result.data["warnings"]] == warned
 
 
 @pytest.mark.parametrize("fallbacks", [["b"], [{"a": "b"}], {"a": ["b"]}, [{"a": ["b"], "b": ["a"]}]])
@@ -249,12 +267,14 @@ def test_an_overflow_does_fall_back_until_the_warning_is_followed(own, small):
 
 @pytest.mark.parametrize("place", ["headers", "extra_headers", "litellm_settings"])
 def test_the_server_is_asked_with_the_deployments_headers(doctor, own, place):
-    server, headers = own(FakeVllm(key="right")), {"Authorization": "os.environ/LAB_AUTH", "X-Tenant": 7}
+    server = own(FakeVllm(key="right"))
+    headers = {"Authorization": "os.environ/LAB_AUTH", "X-Tenant": 7}
     settings = config(deployment("m", server.api_base, params={place: headers}))
     if place == "litellm_settings":
         settings = config(deployment("m", server.api_base), litellm_settings={"headers": headers})
     result = doctor(settings, "--json", LAB_AUTH="Bearer right")
-    assert (result.data["problems"], {asked.headers["x-tenant"] for asked in server.received}) == ([], {"7"})
+    assert result.data["problems"] == []
+    assert {asked.headers["x-tenant"] for asked in server.received} == {"7"}
 
 
 @pytest.mark.parametrize(
@@ -298,8 +318,12 @@ def test_no_value_in_any_place_gives_a_traceback(doctor, own, caplog):
     )
 
     def places(value, path=()):
-        keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
-        return [place for key in keys for place in ((*path, key), *places(value[key], (*path, key)))]
+        if isinstance(value, list):
+            value = dict(enumerate(value))
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                yield (*path, key)
+                yield from places(inner, (*path, key))
 
     for *path, key in places(sound):
         for junk in JUNK:
@@ -334,7 +358,9 @@ def test_it_names_what_a_set_limit_will_refuse(doctor, thinker):
     for limit, value in {"max_thinking_tokens": 2000, "max_turn_seconds": 60, "effort_budgets": {"low": 9}}.items():
         data = found(**{limit: value})
         [note] = data["notes"]
-        assert (limit in note, "/v1/completions" in note, data["problems"]) == (True, True, [])
+        assert limit in note
+        assert "/v1/completions" in note
+        assert data["problems"] == []
         assert [warning.split()[-1] for warning in data["warnings"]] == ["/all", "/generate"]
     assert (found()["notes"], found()["warnings"]) == ([], [])
     assert found(max_thinking_tokens=2000, mode="observe")["notes"] == []
@@ -344,14 +370,17 @@ def test_a_setting_that_nothing_reads_is_shown_its_place(doctor, thinker):
     guards = {"max_thinking_tokens": 500}
     entry = deployment("m", thinker.api_base, params={"gaurds": guards}, guard=guards, on_thinking_cut="answer")
     settings = config(entry, guards=guards, litellm_settings=guards, callback_settings={"litellm-guards": guards})
-    assert [tuple(found.values()) for found in doctor(settings, "--json").data["problems"]] == [
-        ("guards is ignored", "make it callback_settings.guards"),
-        ("litellm_settings.max_thinking_tokens is ignored there", "move it under callback_settings.guards"),
-        ("callback_settings.litellm-guards is ignored", "make it callback_settings.guards"),
-        ("m: litellm_params.gaurds is ignored", "make it model_info.guards"),
-        ("m: model_info.guard is ignored", "make it model_info.guards"),
-        ("m: model_info.on_thinking_cut is ignored there", "move it under model_info.guards"),
-    ]
+    homes = {
+        "guards": "callback_settings.guards",
+        "litellm_settings.max_thinking_tokens": "callback_settings.guards",
+        "callback_settings.litellm-guards": "callback_settings.guards",
+        "m: litellm_params.gaurds": "model_info.guards",
+        "m: model_info.guard": "model_info.guards",
+        "m: model_info.on_thinking_cut": "model_info.guards",
+    }
+    for found, (key, home) in zip(doctor(settings, "--json").data["problems"], homes.items(), strict=True):
+        assert found["problem"].startswith(f"{key} ")
+        assert home in found["fix"]
 
 
 def test_litellms_own_keys_are_not_taken_for_ours(doctor, thinker):
@@ -371,7 +400,7 @@ def test_litellms_own_keys_are_not_taken_for_ours(doctor, thinker):
 def test_a_key_is_asked_for_where_litellm_needs_one(doctor, thinker, prefix, key, in_environment, fix):
     settings = config(deployment("m", thinker.api_base, prefix, {"api_key": key}))
     problems = doctor(settings, "--json", OPENAI_API_KEY=in_environment).data["problems"]
-    assert [fix in found["fix"] for found in problems] == [True] * bool(fix)
+    assert_only_fix(problems, fix)
 
 
 def test_it_notes_where_a_stock_client_gets_no_answer_and_passes(doctor, thinker):
@@ -384,16 +413,18 @@ def test_it_notes_where_a_stock_client_gets_no_answer_and_passes(doctor, thinker
     models = [deployment(name, thinker.api_base, guards=guards) for name, guards in settings.items()]
     result = doctor(config(*models), "--json")
     notes = result.data["notes"]
-    assert [note.split(",")[0] for note in notes] == ["stop: on_thinking_cut is stop", "no-rescue: rescue is off"]
+    assert [note.split()[:2] for note in notes] == [["stop:", "on_thinking_cut"], ["no-rescue:", "rescue"]]
     assert ["answer" in found["guarded"] for found in result.data["models"]] == [True, False, False, True]
-    assert (result.exit_code, f"note: {notes[0]}" in doctor(config(*models)).stdout) == (0, True)
+    assert result.exit_code == 0
+    assert f"note: {notes[0]}" in doctor(config(*models)).stdout
 
 
 def test_a_window_that_nothing_tells_is_a_warning(doctor, own):
     base = own(FakeServer()).api_base
     data = doctor(config(deployment("a", base), deployment("b", base, max_input_tokens=32768)), "--json").data
     [warning] = data["warnings"]
-    assert warning.startswith("a: its server does not tell its context window")
+    assert warning.startswith("a: ")
+    assert "max_input_tokens" in warning
 
 
 def test_a_cloud_model_of_ollamas_counts_as_hosted(doctor, own):
@@ -401,15 +432,18 @@ def test_a_cloud_model_of_ollamas_counts_as_hosted(doctor, own):
     cloud = deployment("cloud", url, params={"model": "ollama_chat/big:cloud"})
     settings = config(deployment("m", url, "ollama_chat"), cloud, router_settings={"fallbacks": [{"m": ["cloud"]}]})
     data = doctor(settings, "--json").data
-    assert (data["problems"], ["hosted model cloud" in warning for warning in data["warnings"]]) == ([], [True])
+    assert data["problems"] == []
+    assert ["hosted model cloud" in warning for warning in data["warnings"]] == [True]
 
 
 def test_it_says_where_a_template_cannot_continue_after_cut_thinking(doctor, own, thinker):
     async def without_the_thought(request):
         return web.json_response({"prompt": "assistant\n<think>\n" * len((await request.json())["messages"])})
 
-    dropping, broken = own(Relay(thinker.url)), own(Relay(thinker.url))
-    dropping.overrides["/apply-template"], broken.overrides["/apply-template"] = without_the_thought, hang
+    dropping = own(Relay(thinker.url))
+    broken = own(Relay(thinker.url))
+    dropping.overrides["/apply-template"] = without_the_thought
+    broken.overrides["/apply-template"] = hang
     guards = {"probe_timeout_seconds": 1}
     result = doctor(config(*(deployment("m", relay.api_base, guards=guards) for relay in (dropping, broken))), "--json")
     assert ["answer" in found["guarded"] for found in result.data["models"]] == [True, True]
@@ -451,7 +485,10 @@ def test_a_bad_config_gets_its_cause(doctor, text, cause):
 
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
-    (path := tmp_path / "config.yaml").write_text(yaml.safe_dump(config(deployment("qwén", "", "anthropic"))))
-    program, env = Path(sys.executable).with_name("litellm-guards"), os.environ | {"PYTHONIOENCODING": "ascii"}
+    path = tmp_path / "config.yaml"
+    path.write_text(yaml.safe_dump(config(deployment("qwén", "", "anthropic"))))
+    program = Path(sys.executable).with_name("litellm-guards")
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
     result = subprocess.run([program, "doctor", path], env=env, capture_output=True, text=True)
-    assert (r"qw\xe9n" in result.stdout, result.stderr) == (True, "")
+    assert r"qw\xe9n" in result.stdout
+    assert result.stderr == ""

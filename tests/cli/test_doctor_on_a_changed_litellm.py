@@ -42,7 +42,9 @@ def doctor(command, tmp_path, own):
 def test_a_feature_that_is_off_and_a_fault_in_the_self_test_are_problems(doctor):
     result = doctor(LACKS_A_NAME_AND_BREAKS_STREAMS)
     lacking, streaming = (found["problem"] for found in result.data["problems"])
-    assert (result.exit_code, "count_request_tokens" in lacking, "streamed" in streaming) == (1, True, True)
+    assert result.exit_code == 1
+    assert "count_request_tokens" in lacking
+    assert "streamed" in streaming
 
 
 def test_a_litellm_that_stops_the_proxy_is_named_with_the_versions_that_work(doctor):

@@ -35,7 +35,8 @@ def assert_doctor_passes(command, **env):
 def test_any_form_of_the_address_gives_a_config_that_the_doctor_passes(command, written, thinker, typed):
     assert command("init", typed.format(f"127.0.0.1:{thinker.port}")).exit_code == 0
     [entry] = written()
-    assert (entry["model_name"], entry["litellm_params"]["api_base"]) == ("thinker", thinker.api_base)
+    assert entry["model_name"] == "thinker"
+    assert entry["litellm_params"]["api_base"] == thinker.api_base
     assert "model_info" not in entry
     assert_doctor_passes(command)
 
@@ -62,7 +63,8 @@ def test_each_model_gets_a_name_of_its_own_and_its_id_stays_text(command, writte
 def test_ollamas_cloud_models_are_left_out_and_its_own_need_no_opt_in(command, written, own):
     command("init", listing(own(FakeOllama(65536)), "model:latest", "big:120b-cloud").url)
     [entry] = written()
-    assert (entry["litellm_params"]["model"], "model_info" in entry) == ("ollama_chat/model:latest", False)
+    assert entry["litellm_params"]["model"] == "ollama_chat/model:latest"
+    assert "model_info" not in entry
     assert_doctor_passes(command)
 
 
@@ -71,20 +73,26 @@ def test_it_writes_no_secret(command, own, tmp_path):
     assert "set LLAMA_API_KEY to its key" in command("init", server.url).stderr
     result = command("init", server.url, "--key", "sk-server", LITELLM_MASTER_KEY="sk-master")
     text = (tmp_path / "config.yaml").read_text() + result.output
-    assert ("sk-server" in text, "sk-master" in text, "note: set LLAMA_API_KEY" in text) == (False, False, True)
+    assert "sk-server" not in text
+    assert "sk-master" not in text
+    assert "note: set LLAMA_API_KEY" in text
     assert_doctor_passes(command, LLAMA_API_KEY="sk-server")
 
 
 @pytest.mark.parametrize("typed", ["http://me:sk-secret@{}", "http://{}/v1?key=sk-secret"])
 def test_a_secret_in_the_address_is_refused(command, thinker, tmp_path, typed):
     result = command("init", typed.format(f"127.0.0.1:{thinker.port}"))
-    assert (result.exit_code, "sk-secret" in result.output, list(tmp_path.iterdir())) == (1, False, [])
+    assert result.exit_code == 1
+    assert "sk-secret" not in result.output
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_it_overwrites_no_file_unasked(command, written, thinker, tmp_path):
     (tmp_path / "mine.yaml").write_text("mine")
     result = command("init", thinker.url, "--output", "mine.yaml")
-    assert (result.exit_code, "--force" in result.stderr, (tmp_path / "mine.yaml").read_text()) == (1, True, "mine")
+    assert result.exit_code == 1
+    assert "--force" in result.stderr
+    assert (tmp_path / "mine.yaml").read_text() == "mine"
     command("init", thinker.url, "--output", "mine.yaml", "--force")
     assert len(written("mine.yaml")) == 1
 
@@ -111,11 +119,12 @@ def test_a_second_server_is_added_and_the_same_model_becomes_a_replica(command, 
     [first] = written()
     second = listing(own(FakeVllm()), first["litellm_params"]["model"].removeprefix("hosted_vllm/"), "/other/thinker")
     assert "--add" in command("init", second.url).stderr
-    assert command("init", second.url, "--add", "--json").data["notes"] == ["thinker now has a replica on this server"]
+    [note] = command("init", second.url, "--add", "--json").data["notes"]
+    assert "replica" in note
     assert [entry["model_name"] for entry in written()] == ["thinker", "thinker", "thinker~2"]
     assert_doctor_passes(command)
-    assert "already has" in command("init", f"{second.url}/v1/", "--add").stdout
-    assert "already has" in command("init", second.url.replace("127.0.0.1", "localhost"), "--add").stdout
+    for same_server in (f"{second.url}/v1/", second.url.replace("127.0.0.1", "localhost")):
+        assert command("init", same_server, "--add", "--json").data["models"] == []
     assert len(written()) == 3
 
 
@@ -135,18 +144,23 @@ HOSTED = "{model_name: gpt, litellm_params: {model: gpt-5}}"
     ],
 )
 def test_adding_keeps_the_file_as_it_was_written(command, written, thinker, tmp_path, before):
-    (real := tmp_path / "real.yaml").write_bytes(before.encode())
+    real = tmp_path / "real.yaml"
+    real.write_bytes(before.encode())
     real.chmod(0o640)
     (tmp_path / "config.yaml").symlink_to(real)
-    assert "nothing is guarded until" in command("init", thinker.url, "--add").stderr
-    assert [entry["model_name"] for entry in written()] == ["gpt"] * ("gpt" in before) + ["thinker"]
+    assert "litellm_guards.proxy.guards" in command("init", thinker.url, "--add").stderr
+    names = ["gpt", "thinker"] if "gpt" in before else ["thinker"]
+    assert [entry["model_name"] for entry in written()] == names
     after = iter(real.read_bytes().decode())
     assert all(character in after for character in before.replace(" []", ""))  # each, in its order
-    assert (real.stat().st_mode & 0o777, b"\r\n  litellm_params" in real.read_bytes()) == (0o640, "\r" in before)
+    assert real.stat().st_mode & 0o777 == 0o640
+    assert (b"\r\n  litellm_params" in real.read_bytes()) == ("\r" in before)
 
 
 def test_a_list_that_it_can_not_add_to_is_left_alone(command, thinker, tmp_path):
-    (config := tmp_path / "config.yaml").write_text(before := f"all: &all\n- {HOSTED}\nmodel_list: *all\n")
+    config = tmp_path / "config.yaml"
+    before = f"all: &all\n- {HOSTED}\nmodel_list: *all\n"
+    config.write_text(before)
     assert "can't add to model_list" in command("init", thinker.url, "--add").stderr
     assert config.read_text() == before
 

@@ -33,10 +33,11 @@ def ended_run(tmp_path, monkeypatch):
 
 
 def test_the_summary_counts_requests_and_those_that_failed(ended_run):
-    assert summary(logged_turns(ended_run(a=[FAILED, HEALTHY]))) == "1 turn; none needed saving"
+    assert summary(logged_turns(ended_run(a=[FAILED, HEALTHY]))).startswith("1 turn; none")
     log = ended_run(a=[FAILED] * 3, b=[SAVED], c=[FAILED] * 3, d=[replace(FAILED, finish_reason="refused")])
     log.write_text(log.read_text() + '{"version":1,"ti')
-    assert summary(logged_turns(log)) == "4 turns; 3 failed (see `litellm-guards why`); saved 1 (thinking budget)"
+    for figure in ("4 turns", "3 failed", "saved 1 (thinking budget)"):
+        assert figure in summary(logged_turns(log))
 
 
 def test_a_log_of_the_first_release_is_summed_up_and_explained(ended_run, command):

@@ -46,7 +46,8 @@ def test_top_shows_a_real_servers_progress_and_the_client_gets_none(command, pro
         try:
             wait_for(running)
             [turn] = running()
-            assert (turn["phase"], turn["prompt_tokens"] > 3000) == ("waiting", True)
+            assert turn["phase"] == "waiting"
+            assert turn["prompt_tokens"] > 3000
             assert 0 < turn["prompt_progress"] < 1
             assert f"reading {int(100 * turn['prompt_progress'])}%" in command("top", "--url", proxy.url).stdout
         finally:

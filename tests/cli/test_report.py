@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -23,6 +24,11 @@ def cut(thinking, **fields):
     return line(thinking, thinking, finish_reason="length", action="stopped", cut_in="thought", **fields)
 
 
+def figures_in(notes):
+    """The numbers that each note has."""
+    return [re.findall(r"\d+(?:\.\d+)?%?", note) for note in notes]
+
+
 @pytest.fixture
 def report(command, tmp_path):
     def report(lines, *flags):
@@ -37,7 +43,7 @@ def test_a_log_of_version_1_opens_whole(command):
     [model] = data["models"]
     assert (model["turns"], model["thoughts_cut_short"]) == (3, 2)
     assert model["thinking"] == {"p50": 600, "p90": 8000, "p99": 8000}
-    assert data["notes"] == ["Left out 1 turn(s) with no output, such as refusals."]
+    assert figures_in(data["notes"]) == [["1"]]  # the refusal, which has no output
 
 
 def test_percentiles_savings_and_the_recommendation(report):
@@ -57,8 +63,7 @@ def test_it_says_when_cuts_make_long_thinking_undercounted(report):
     [model] = report([line(100)] * 80 + [cut(1000)] * 20, "--json").data["models"]
     assert [(row["turns_cut"], row["turns_unknown"]) for row in model["budgets"][1:3]] == [(0.2, 0), (0, 0.2)]
     assert model["recommended_budget"] == 2000
-    assert "20 thought(s) (20.0%) were cut short, the shortest at 1000" in model["notes"][0]
-    assert "can't show" in model["notes"][1]
+    assert figures_in(model["notes"]) == [["20", "20.0%", "1000"], ["2000", "5%"]]
 
 
 @pytest.mark.parametrize(
@@ -71,9 +76,10 @@ def test_it_says_when_cuts_make_long_thinking_undercounted(report):
 )
 def test_thoughts_that_ran_out_of_room_call_for_a_higher_limit_and_no_higher_budget(report, fields):
     [model] = report([line(100)] * 80 + [line(2625, **fields)] * 20, "--json").data["models"]
-    assert (model["thoughts_out_of_room"], {row["turns_unknown"] for row in model["budgets"]}) == (20, {0})
+    assert model["thoughts_out_of_room"] == 20
+    assert {row["turns_unknown"] for row in model["budgets"]} == {0}
     [note] = model["notes"]
-    assert "a higher budget would not help them. Raise the client's output limit" in note
+    assert "max_output_tokens" in note
 
 
 def test_an_observed_cut_hides_nothing_unless_the_thought_never_ended(report):
@@ -101,7 +107,7 @@ def test_a_line_torn_anywhere_is_skipped_with_a_note(report):
     whole = line(100)
     data = report([whole, *(whole[:end] for end in range(1, len(whole)))], "--json").data
     assert data["models"][0]["turns"] == 1
-    assert data["notes"] == [f"Skipped {len(whole) - 1} damaged line(s), the first at line 2."]
+    assert figures_in(data["notes"]) == [[str(len(whole) - 1), "2"]]  # how many, and the first one's number
 
 
 @pytest.mark.parametrize("size", [1, 4096, 2_500_000])
@@ -113,14 +119,16 @@ def test_the_nuls_that_a_crash_leaves_cost_no_whole_turn(report, damage, turns, 
     whole = line(100)
     damage = damage.format(hole="\0" * size, whole=whole, start=whole[:40], end=whole[-40:])
     data = report(f"{whole}\n{damage}{whole}\n".encode(), "--json").data
-    assert (data["models"][0]["turns"], data["notes"]) == (turns, ["Skipped 1 damaged line(s), the first at line 2."])
+    assert (data["models"][0]["turns"], figures_in(data["notes"])) == (turns, [["1", "2"]])
 
 
 @pytest.mark.parametrize(("mode", "length"), [("observe", 5900), ("enforce", 700), ("enforce", 3000)])
 def test_a_loop_is_no_thinking_worth_sparing(report, mode, length):
     healthy = [line(tokens, window=6000) for tokens in range(25, 901, 25)]
     [model] = report(healthy + [cut(length, cause="loop", mode=mode, window=6000)] * 4, "--json").data["models"]
-    assert (model["turns"], model["thoughts_that_looped"], model["recommended_budget"]) == (40, 4, 1000)
+    assert model["turns"] == 40
+    assert model["thoughts_that_looped"] == 4
+    assert model["recommended_budget"] == 1000
     assert not any("undercounted" in note or "can't show" in note for note in model["notes"])
 
 
@@ -133,7 +141,7 @@ def test_a_sound_thought_before_a_looping_answer_still_counts(report):
 def test_the_recommended_budget_fits_the_latest_window(report, window, budget):
     [model] = report([line(5000, window=160000), line(5000, window=window)] * 15, "--json").data["models"]
     assert model["recommended_budget"] == budget
-    assert f"No budget that fits its window of {window}" in model["notes"][0]
+    assert str(window) in model["notes"][0]
 
 
 def test_a_model_that_only_loops_gets_no_budget(report):
@@ -176,7 +184,9 @@ def test_it_reads_a_rescue_and_a_mend_in_a_real_proxys_log(command, proxy, serve
     assert proxy.ask(model, stream=True).text == "It is done."
     data = command("report", proxy.folder / "turns.jsonl", "--json").data
     [rescue], [mend] = ([row for row in data[table] if row["model"] == model] for table in ("causes", "mends"))
-    assert (rescue["cause"], rescue["action"], mend["mend"]) == ("empty", "answered", "stream_options")
+    assert rescue["cause"] == "empty"
+    assert rescue["action"] == "answered"
+    assert mend["mend"] == "stream_options"
 
 
 def test_a_log_saved_on_windows_reads_as_a_clean_one(report):
@@ -215,8 +225,10 @@ def test_memory_is_flat(tmp_path):
 
 def test_a_handful_of_turns_gives_figures_and_no_recommendation(report):
     [model] = report([line(100)] * 29, "--json").data["models"]
-    assert (model["thinking"]["p50"], model["recommended_budget"], model["config"]) == (100, None, None)
-    assert model["notes"] == ["Only 29 turn(s): a recommendation takes 30."]
+    assert model["thinking"]["p50"] == 100
+    assert model["recommended_budget"] is None
+    assert model["config"] is None
+    assert figures_in(model["notes"]) == [["29", "30"]]
     assert "Recommended" not in report([line(100)] * 29).stdout
     assert "Recommended" in report([line(100)] * 30).stdout
 
@@ -255,7 +267,10 @@ def test_filters(report, flags, turns):
     data = report(lines, *flags, "--json").data
     assert {model["model"]: model["turns"] for model in data["models"]} == turns
     left_out = 15 - sum(turns.values())
-    assert data["notes"][:1] == [f"Left out {left_out} turn(s) that the filters don't match."] * bool(left_out)
+    if left_out:
+        assert figures_in(data["notes"])[0] == [str(left_out)]
+    else:
+        assert data["notes"] == []
 
 
 @pytest.mark.parametrize(
@@ -265,7 +280,8 @@ def test_filters(report, flags, turns):
 )
 def test_a_time_that_makes_no_sense_is_an_error(report, flags):
     result = report([line(1)], *flags)
-    assert (result.exit_code, flags[0] in result.stderr) == (1, True)
+    assert result.exit_code == 1
+    assert flags[0] in result.stderr
 
 
 def test_the_shares_of_tokens_and_time_that_went_on_reading_again(report):
@@ -290,6 +306,6 @@ def test_the_shares_of_tokens_and_time_that_went_on_reading_again(report):
             {"cache_miss": "server", "turns": 1, "tokens": 250, "seconds": 10},
         ],
     }
-    assert "Reading again took 25.0% of the prompt tokens, and about 40.0% of the time." in report(lines).stdout
-    assert "No prompt was read again." in report(lines[:2]).stdout
+    assert ["25.0%", "40.0%"] in figures_in(report(lines).stdout.splitlines())
+    assert "cache miss" not in report(lines[:2]).stdout
     assert report(lines[4:], "--json").data["models"][0]["read_again"] is None

@@ -15,7 +15,6 @@ from litellm_guards.cli import find_model, runs
 from litellm_guards.cli.find_model import USUAL_PORTS, chosen_model, find_models
 from litellm_guards.cli.load_model import loaded
 from litellm_guards.cli.output import InputError
-from litellm_guards.cli.run import _usable_window
 from litellm_guards.cli.running_proxy import DEFAULT_URL, located
 from litellm_guards.cli.server_models import Model
 from rig import scripted
@@ -30,7 +29,8 @@ from rig.llama import LlamaServer
 @pytest.fixture(autouse=True)
 def usual_ports(monkeypatch, tmp_path):
     """The search never reaches a port that the test did not open."""
-    monkeypatch.setattr(find_model, "USUAL_PORTS", ports := {})
+    ports = {}
+    monkeypatch.setattr(find_model, "USUAL_PORTS", ports)
     monkeypatch.delenv("OLLAMA_HOST", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return lambda *servers: ports.update({server.url: httpx.URL(server.url).port for server in servers})
@@ -57,13 +57,15 @@ def window_once_loaded(server, least=32768, asked=None):
 
 
 def test_it_finds_model_servers_alone_and_gives_the_key_to_nothing_else(usual_ports, own, thinker):
-    website, locked, lookalike = own(FakeServer()), own(FakeServer(key="sk-other")), own(FakeServer())
+    website = own(FakeServer())
+    locked = own(FakeServer(key="sk-other"))
+    lookalike = own(FakeServer())
     website.overrides["/v1/models"] = failing(503, "down for repairs")
     usual_ports(website, thinker, locked, lookalike, own(FakeOllama()))
     assert [model.name for model in found(key="sk-mine")] == ["thinker", "model:latest"]
-    assert [asked.headers.get("authorization") for one in (website, locked, lookalike) for asked in one.received] == [
-        None
-    ] * 3
+    for other in (website, locked, lookalike):
+        [asked] = other.received
+        assert "authorization" not in asked.headers
 
 
 def test_it_waits_for_a_server_that_is_loading(usual_ports, own):
@@ -71,9 +73,13 @@ def test_it_waits_for_a_server_that_is_loading(usual_ports, own):
         del server.overrides["/v1/models"]
         return error(503, "Loading model")
 
-    usual_ports(server := own(FakeVllm()))
-    server.overrides["/v1/models"], said = loading, []
-    assert (len(found(say=said.append)), said) == (1, [f"Waiting for {server.url} to load its model"])
+    server = own(FakeVllm())
+    usual_ports(server)
+    server.overrides["/v1/models"] = loading
+    said = []
+    assert len(found(say=said.append)) == 1
+    [line] = said
+    assert server.url in line
 
 
 def test_each_reason_not_to_start_names_its_cure(command, refusal, usual_ports, own, thinker, small):
@@ -126,11 +132,14 @@ def test_a_model_that_is_not_loaded_is_loaded_once_or_the_failure_is_told(own):
         return HEALTHY
 
     server = own(FakeLmStudio(load, window=50000))
-    server.is_loaded, server.overrides[CHAT] = False, failing(500)
+    server.is_loaded = False
+    server.overrides[CHAT] = failing(500)
     with pytest.raises(InputError, match="asked to load model, but it answered HTTP 500"):
         window_once_loaded(server)
     server.overrides.clear()
-    assert (window_once_loaded(server), window_once_loaded(server, asked=40000), len(server.chats)) == (50000, 40000, 2)
+    assert window_once_loaded(server) == 50000
+    assert window_once_loaded(server, asked=40000) == 40000
+    assert len(server.chats) == 2
 
 
 def test_other_commands_find_a_live_run_and_believe_no_stale_file(own, tmp_path, monkeypatch, capsys):
@@ -160,7 +169,8 @@ def test_old_runs_are_cleared_away_but_never_a_live_one(own, tmp_path):
     for folder in live.parent.iterdir():
         os.utime(folder, (0, 0))
     own(runs.new_folder())
-    assert (len(list(live.parent.iterdir())), live.exists()) == (21, True)
+    assert len(list(live.parent.iterdir())) == 21
+    assert live.exists()
 
 
 def test_a_llama_server_that_lists_its_models_to_anyone_is_still_asked_for_its_key(refusal, command, own, tmp_path):
@@ -170,14 +180,17 @@ def test_a_llama_server_that_lists_its_models_to_anyone_is_still_asked_for_its_k
         assert "pass --key" in command("init", server.url, "--key", key).stderr
     assert not (tmp_path / "config.yaml").exists()
     assert command("init", server.url, "--key", "sk-server").exit_code == 0
-    (behind_a_gateway := own(FakeLlama())).overrides["/props"] = failing(403)
+    behind_a_gateway = own(FakeLlama())
+    behind_a_gateway.overrides["/props"] = failing(403)
     assert len(found(behind_a_gateway.url)) == 1
 
 
-@pytest.mark.parametrize(("most", "fix"), [(8192, "start llama-server with -c"), (65536, "pass a larger --window")])
-def test_a_larger_window_is_advised_only_where_the_server_has_one(capsys, most, fix):
-    _usable_window("pi", Model("m", "m", "llama_cpp", 8192, "http://a"), 8192, most)
-    assert fix in capsys.readouterr().err
+@pytest.mark.parametrize(("servers_window", "flag"), [(8192, "--max-model-len"), (65536, "larger --window")])
+def test_a_larger_window_is_advised_only_where_the_server_has_one(refusal, own, tmp_path, servers_window, flag):
+    (tmp_path / "opencode").symlink_to(shutil.which("true"))
+    server = own(FakeVllm(window=servers_window))
+    damaged = {"OPENCODE_CONFIG_CONTENT": "[]"}  # ends the run after its advice
+    assert flag in refusal("--server", server.url, "--window", 8192, agent="opencode", **damaged)
 
 
 def test_the_cursor_is_put_back_after_a_sigterm_during_a_wait():
@@ -185,8 +198,10 @@ def test_the_cursor_is_put_back_after_a_sigterm_during_a_wait():
     screen, terminal = pty.openpty()
     status = subprocess.call([sys.executable, "-c", script], stderr=terminal, env=os.environ | {"TERM": "xterm"})
     shown = os.read(screen, 65536)
-    os.close(screen), os.close(terminal)
-    assert (status, shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l") >= 0) == (143, True)
+    os.close(screen)
+    os.close(terminal)
+    assert status == 143
+    assert shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l") >= 0
 
 
 @pytest.mark.parametrize(

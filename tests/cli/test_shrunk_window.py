@@ -23,7 +23,8 @@ def test_a_server_that_is_started_again_with_less_and_then_with_more(command, pr
     server = own(LlamaServer()).start(scripted.model("thinker"), 8192)
     model = serve(server, window_max_age_seconds=0)
     first = ask_with(None)
-    assert (first["window_shrunk_from"], "8,192" in closing_line(1)) == (None, False)
+    assert first["window_shrunk_from"] is None
+    assert "8,192" not in closing_line(1)
 
     shrunk = ask_with(2048)
     assert (shrunk["window"], shrunk["window_shrunk_from"]) == (2048, 8192)
@@ -33,7 +34,8 @@ def test_a_server_that_is_started_again_with_less_and_then_with_more(command, pr
         assert [word for word in ("8,192", "2,048", FLAG) if word not in str(told)] == []
 
     assert ask_with(8192)["window_shrunk_from"] is None
-    assert ("2,048" in closing_line(4), FLAG in closing_line(4)) == (True, False)
+    assert "2,048" in closing_line(4)
+    assert FLAG not in closing_line(4)
 
 
 def test_only_a_window_that_the_server_had_and_that_was_in_use_can_shrink():

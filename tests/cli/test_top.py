@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import termios
-import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
@@ -36,7 +36,8 @@ def turn(**fields):
 
 def drawn(turns, width=80, height=24, models=(MODEL,)):
     lines = Screen("http://127.0.0.1:4000", turns, [WindowRow(**model) for model in models]).lines(width, height)
-    assert (len(lines), max(line.cell_len for line in lines) <= width) == (height, True)
+    assert len(lines) == height
+    assert max(line.cell_len for line in lines) <= width
     return [" ".join(line.plain.split()) for line in lines]
 
 
@@ -69,7 +70,9 @@ def test_it_fits_any_terminal_and_users_text_stays_text(size):
 
 
 def test_it_prints_once_with_no_terminal_and_says_that_a_server_is_down(command, proxy, serve, thinker, own):
-    up, down = serve(thinker), serve(stopped := own(FakeLlama()), window_max_age_seconds=0)
+    stopped = own(FakeLlama())
+    up = serve(thinker)
+    down = serve(stopped, window_max_age_seconds=0)
     call_id = proxy.ask(up).headers["x-litellm-call-id"]
     proxy.ask(down)
     stopped.__exit__()
@@ -95,7 +98,8 @@ def test_a_wrong_address_or_key_is_named(command, proxy, thinker, name):
         (["--url", proxy.url, "--key", "sk-wrong"], "--key"),
     ]:
         result = command(name, *arguments)
-        assert (result.exit_code, cause in result.stderr) == (1, True), result.stderr
+        assert result.exit_code == 1, result.stderr
+        assert cause in result.stderr, result.stderr
 
 
 def test_it_waits_for_a_run_that_is_starting(command, own, tmp_path, monkeypatch):
@@ -103,9 +107,8 @@ def test_it_waits_for_a_run_that_is_starting(command, own, tmp_path, monkeypatch
     proxy = own(FakeLlama())
     proxy.overrides = {"/guards/turns": replying({"turns": []}), "/guards/windows": replying({"windows": [MODEL]})}
     announced = runs.announced(own(runs.new_folder()), runs.Address(url=proxy.url, key="", agent="pi", directory=""))
-    (start := threading.Timer(0.5, own, [announced])).start()
+    monkeypatch.setattr(time, "sleep", lambda _: own(announced))  # the run is up once `top` has begun to wait
     result = command("top", "--json")
-    start.join()
     assert result.data == {"models": [MODEL], "turns": []}
 
 
@@ -122,15 +125,20 @@ def test_in_a_terminal_it_outlasts_its_proxy_and_puts_the_terminal_back(own, end
 
     proxy.overrides["/guards/turns"] = hang_up
     ours, theirs = pty.openpty()
-    before, program = termios.tcgetattr(theirs), Path(sys.executable).with_name("litellm-guards")
+    before = termios.tcgetattr(theirs)
+    program = Path(sys.executable).with_name("litellm-guards")
     env = environment({"TERM": "xterm", "COLUMNS": "80", "LINES": "24"})
     top = subprocess.Popen([program, "top", "--url", proxy.url], stdin=theirs, stdout=theirs, stderr=theirs, env=env)
 
     def wait_until_shown(text):
         shown = bytearray()
-        wait_for(
-            lambda: shown.extend(os.read(ours, 65536) if select.select([ours], [], [], 0)[0] else b"") or text in shown
-        )
+
+        def is_shown():
+            if select.select([ours], [], [], 0)[0]:
+                shown.extend(os.read(ours, 65536))
+            return text in shown
+
+        wait_for(is_shown)
 
     try:
         wait_until_shown(b"Trying again: can't reach")

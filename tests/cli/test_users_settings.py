@@ -35,7 +35,8 @@ def write(tmp_path, monkeypatch):
     monkeypatch.setattr(claude_code, "POLICY_FOLDERS", [tmp_path / "policy"])
 
     def write(name, text):
-        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         return path
 
@@ -257,7 +258,8 @@ def test_the_users_opencode_config_stays(tmp_path):
     launch = AGENTS["opencode"].launch(TARGET, mine, tmp_path)
     for text in (applied("opencode", f"${name}", **mine)[1], launch.variables[name]):
         assert json.loads(text)["provider"]["mine"] == {"key": "sk-mine", "url": "{env:A}//b"}
-        assert (json.loads(text)["model"].endswith(TARGET.model), "{file:" in text) == (True, False)
+        assert json.loads(text)["model"].endswith(TARGET.model)
+        assert "{file:" not in text
     assert applied("opencode", f"${name}", **{name: "{ torn"}) == (1, "{ torn")
     with pytest.raises(InputError, match=name):
         AGENTS["opencode"].launch(TARGET, {name: "[]"}, tmp_path)
@@ -266,5 +268,8 @@ def test_the_users_opencode_config_stays(tmp_path):
 def test_comments_in_pis_models_stay(write, tmp_path):
     models = write(".pi/litellm-guards/models.json", '{"providers": { // mine\n"mine": {"baseUrl": "http://a"},}}')
     assert applied("pi", HOME=str(tmp_path))[0] == 0
-    providers = parsed(text := models.read_text())["providers"]
-    assert (providers["mine"], "litellm" in providers, "// mine" in text) == ({"baseUrl": "http://a"}, True, True)
+    text = models.read_text()
+    providers = parsed(text)["providers"]
+    assert providers["mine"] == {"baseUrl": "http://a"}
+    assert "litellm" in providers
+    assert "// mine" in text

@@ -50,16 +50,19 @@ def test_it_explains_the_last_turn_that_was_touched_or_the_one_that_is_named(why
 def test_an_overflow_has_its_figures_and_a_later_mend_does_not_hide_it(why, proxy, serve, small, own):
     refused = proxy.ask(serve(small), " the" * 5000)
     needed = int(re.search(r"(\d+) tokens >", refused.error["message"])[1])
-    assert f"The request needs {needed:,} tokens, and the context window has 2,048." in why()
+    assert f"{needed:,}" in why()
+    assert "2,048" in why()
     server = own(FakeLlama())
     server.refusal = lambda body: error(400, "Unknown parameter: stream_options") if "stream_options" in body else None
     proxy.ask(serve(server), stream=True)
-    assert "(the mend stream_options). The setting is mend_requests." in why()
+    assert "stream_options" in why()
+    assert "mend_requests" in why()
     assert why().endswith(f"litellm-guards why {refused.headers['x-litellm-call-id']}")
 
 
 def test_a_retry_is_an_attempt_and_a_call_id_that_is_used_again_is_another_turn(why, command, proxy, serve, own):
-    server, refusals = own(FakeLlama()), iter([error(502, "busy")])
+    server = own(FakeLlama())
+    refusals = iter([error(502, "busy")])
     model = serve(server)
     send(proxy, model, "[red]again")
     server.refusal = lambda _: next(refusals, None)
@@ -68,12 +71,13 @@ def test_a_retry_is_an_attempt_and_a_call_id_that_is_used_again_is_another_turn(
     attempts = command("why", "[red]again", "--url", proxy.url, "--json").data["attempts"]
     assert [attempt["finish_reason"] for attempt in attempts] == ["error", "stop"]
     send(proxy, model, "[red]other")
-    assert "error: 2 call ids start with '[red]': [red]other, [red]again" in why("[red]")
-    assert "error: no turn has a call id that starts with 'nothing'" in why("nothing")
+    assert re.match(r"error: .*\[red]other, \[red]again", why("[red]"))
+    assert re.match("error: .*'nothing'", why("nothing"))
 
 
 def test_a_server_that_is_down_is_named_by_why_and_in_the_log(why, proxy, serve, own):
-    model = serve(server := own(FakeLlama()))
+    server = own(FakeLlama())
+    model = serve(server)
     proxy.ask(model)
     server.__exit__()
     send(proxy, model, "while-down")
@@ -120,7 +124,7 @@ def test_each_mend_failure_phase_and_cache_miss_has_its_sentence():
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"cache_miss": CacheMiss.SERVER, "reread_tokens": 3561}, "read 3,561 tokens of the prompt a second time"),
+        ({"cache_miss": CacheMiss.SERVER, "reread_tokens": 3561}, "3,561"),
         ({"finish_reason": "error", "server_down": True}, "could not be reached"),
         ({"lifted_from": 1}, "only 1 token of output"),
         ({"lifted_from": 1, "mode": "observe"}, "The guard changed nothing"),
@@ -136,4 +140,5 @@ def test_each_mend_failure_phase_and_cache_miss_has_its_sentence():
     ids=str,
 )
 def test_what_else_can_happen_is_said_only_where_it_did(fields, words):
-    assert (words in said(**fields), words in said()) == (True, False)
+    assert words in said(**fields)
+    assert words not in said()

@@ -35,7 +35,8 @@ def test_an_answer_that_mentions_a_marker_is_all_answer(answer):
     st.sets(st.integers(0, 60)),
 )
 def test_a_stream_in_any_pieces_is_split_as_the_whole_is(content, cuts):
-    edges, mover = [0, *sorted(cuts), 99], ThoughtMover()
+    edges = [0, *sorted(cuts), 99]
+    mover = ThoughtMover()
     deltas = [ChoiceDelta(content=content[start:end]) for start, end in pairwise(edges)]
     for delta in deltas:
         mover.move(delta, is_last=delta is deltas[-1], cut_in_thought=False)

@@ -19,10 +19,17 @@ class Agent:
     """Asks through either client, streamed or not, and keeps each turn."""
 
     def __init__(self, proxy, is_async, stream, run):
-        self.turns, self._is_async, self._stream, self._run = [], is_async, stream, run
-        steered, client = (AsyncSteered, AsyncOpenAI) if is_async else (Steered, OpenAI)
-        self.client = client(base_url=proxy.api_base, api_key=MASTER_KEY, max_retries=0)
-        self.steered = steered(self.client, on_turn=self.turns.append)
+        self.turns = []
+        self._is_async = is_async
+        self._stream = stream
+        self._run = run
+        options = {"base_url": proxy.api_base, "api_key": MASTER_KEY, "max_retries": 0}
+        if is_async:
+            self.client = AsyncOpenAI(**options)
+            self.steered = AsyncSteered(self.client, on_turn=self.turns.append)
+        else:
+            self.client = OpenAI(**options)
+            self.steered = Steered(self.client, on_turn=self.turns.append)
 
     def result(self, value):
         return self._run(value) if self._is_async else value
@@ -32,9 +39,8 @@ class Agent:
         reply = self.result(self.steered.create(model=model, messages=messages, stream=self._stream, **request))
         if not self._stream:
             return reply.choices[0].message.content, [reply.choices[0].finish_reason]
-        choices = [
-            choice for chunk in self.result(_listed(reply) if self._is_async else reply) for choice in chunk.choices
-        ]
+        chunks = self._run(_listed(reply)) if self._is_async else reply
+        choices = [choice for chunk in chunks for choice in chunk.choices]
         text = "".join(choice.delta.content or "" for choice in choices)
         return text, [choice.finish_reason for choice in choices if choice.finish_reason]
 
@@ -78,7 +84,8 @@ def test_a_cut_answer_is_joined_to_its_end(agent, serve, own):
 @pytest.mark.parametrize(("opens", "cause"), [("<think>", "thinking_budget"), ("", "client_limit")])
 def test_a_cut_inline_thought_goes_into_the_notes_and_not_into_the_answer(agent, serve, own, stream, opens, cause):
     """With no opening marker, it is the template that opened the thought."""
-    first, second = [*say(opens), *muse(200, "content")], say(f"{opens}So be it.</think>\n\nIt is done.")
+    first = [*say(opens), *muse(200, "content")]
+    second = say(f"{opens}So be it.</think>\n\nIt is done.")
     server = own(FakeVllm(lambda body: [*(first if len(body["messages"]) == 1 else second), Finish()]))
     server.prompt_end = "assistant\n" if opens else "assistant\n<think>\n"
     model = serve(server, max_thinking_tokens=60)
@@ -86,14 +93,16 @@ def test_a_cut_inline_thought_goes_into_the_notes_and_not_into_the_answer(agent,
     cut, last = agent.turns
     assert (cut.report["cause"], cut.text, last.thought.strip()) == (cause, "", "So be it.")
     assert server.chats[1]["messages"][1]["content"] == NOTES_HEADING + cut.thought.strip()
-    already_streamed = f"{opens}{cut.thought}{'</think>' * bool(opens)}" if stream else ""
+    closes = "</think>" if opens else ""
+    already_streamed = f"{opens}{cut.thought}{closes}" if stream else ""
     assert text.lstrip("\n") == f"{already_streamed}It is done."
 
 
 def test_no_inline_thought_comes_between_a_cut_answer_and_its_end(agent, serve, own, stream):
     turns = in_turn([*say("[THINK]Hm.[/THINK]one two three"), Finish()], [*say("[THINK]So.[/THINK] three"), Finish()])
     model = serve(own(FakeServer(turns)))
-    assert agent.ask(model, HELLO, max_tokens=2) == ("[THINK]Hm.[/THINK]" * stream + "one two three", ["stop"])
+    already_streamed = "[THINK]Hm.[/THINK]" if stream else ""
+    assert agent.ask(model, HELLO, max_tokens=2) == (f"{already_streamed}one two three", ["stop"])
 
 
 def test_a_healthy_turn_keeps_its_inline_thought(agent, serve, own):
@@ -105,14 +114,16 @@ def test_a_looping_answer_is_not_joined_to_the_next_nor_sent_back_whole(agent, s
     turns = in_turn([*say(" round-and-round-and-round it-goes-again") * 900, Finish()], [*say("It is done."), Finish()])
     server = own(FakeServer(turns))
     text, _ = agent.ask(serve(server), HELLO)
-    assert (agent.turns[0].report["cause"], text) == ("loop", agent.turns[0].text * stream + "It is done.")
+    already_streamed = agent.turns[0].text if stream else ""
+    assert (agent.turns[0].report["cause"], text) == ("loop", f"{already_streamed}It is done.")
     assert len(server.chats[1]["messages"][1]["content"]) == NOTES_CHARACTERS
 
 
 def test_a_rescued_turn_and_one_that_stays_empty_need_no_steer(agent, serve, own):
     turns = in_turn([Finish()], [*say("It is done."), Finish()], [Finish()], [Finish()])
     model = serve(own(FakeServer(turns)))
-    (answer, _), (nothing, finishes) = agent.ask(model, HELLO), agent.ask(model, HELLO)
+    answer, _ = agent.ask(model, HELLO)
+    nothing, finishes = agent.ask(model, HELLO)
     assert (answer, nothing or "", finishes) == ("It is done.", "", ["stop"])
     assert [(turn.report["cause"], turn.report["action"]) for turn in agent.turns] == [
         ("empty", "answered"),
@@ -122,7 +133,8 @@ def test_a_rescued_turn_and_one_that_stays_empty_need_no_steer(agent, serve, own
 
 def test_whole_calls_are_handed_over_and_the_steer_follows_their_results(agent, serve, own):
     server = own(FakeServer([*call("remove", "{}"), *call("remove", '{"path": "src/old"}', 1), Finish()]))
-    model, result = serve(server), {"role": "tool", "tool_call_id": "call_0", "content": "done"}
+    model = serve(server)
+    result = {"role": "tool", "tool_call_id": "call_0", "content": "done"}
     assert agent.ask(model, HELLO, max_tokens=4)[1] == ["length"]
     assert agent.turns[0].call_ids == ("call_0",)
     for _ in range(2):

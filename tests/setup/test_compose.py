@@ -52,7 +52,8 @@ def test_the_server_has_one_slot_that_fits_each_agent_and_picks_its_own_gpu_laye
     default, shown = (json.loads(compose(text, "compose.gpu.yaml").stdout) for text in (FILLED_IN, as_shown))
     settings = default["services"]["llama"]["environment"]
     assert settings == shown["services"]["llama"]["environment"]
-    assert (settings["LLAMA_ARG_N_PARALLEL"], "LLAMA_ARG_N_GPU_LAYERS" in settings) == ("1", False)
+    assert settings["LLAMA_ARG_N_PARALLEL"] == "1"
+    assert "LLAMA_ARG_N_GPU_LAYERS" not in settings
     assert int(settings["LLAMA_ARG_CTX_SIZE"]) >= max(agent.least_window for agent in AGENTS.values())
 
 

@@ -10,7 +10,8 @@ from rig.proxy import Proxy, config, deployment
 
 
 def test_a_conversation_keeps_its_replica_and_its_order_of_tools_on_another_worker(own):
-    replicas, proxy = [own(FakeLlama()), own(FakeLlama())], own(Proxy())
+    replicas = [own(FakeLlama()), own(FakeLlama())]
+    proxy = own(Proxy())
     proxy.start(config(*(deployment("qwen", server.api_base) for server in replicas)), "--num_workers=2")
     wait_for(lambda: len(proxy.lines("guarding qwen")) == 4 and len(proxy.lines("startup complete")) == 2, 240)
     workers = [child for child in psutil.Process(proxy.pid).children() if "spawn_main" in str(child.cmdline())]

@@ -87,7 +87,8 @@ def send_13_turns(proxy, topic):
     assert turn("brief", " the" * 3000, stream=True, tools=True, limit=1).text == scripted.ANSWER_TEXT
     assert turn("brief", " the" * 50000).status == 400
 
-    history, usage = [{"role": "user", "content": f"{topic}:" + " the" * 3000}], Counter()
+    history = [{"role": "user", "content": f"{topic}:" + " the" * 3000}]
+    usage = Counter()
     for clock in ("10:00", "10:00", "10:01"):
         reply = proxy.ask("chat", [system(f"It is {clock}."), *history])
         history += [{"role": "assistant", "content": reply.text}, {"role": "user", "content": "Go on."}]
@@ -123,7 +124,8 @@ def test_the_panels_are_exact_across_restarts_and_an_idle_server_that_dies_is_an
 ):
     replies = cycle([[Finish()], [*muse(100), Finish()], [*say("Done."), Finish()]])
     chat, idle = (own(LlamaServer()).start(scripted.model("thinker"), 8192, "-np", "1") for _ in range(2))
-    budget, retry = {"max_thinking_tokens": 20}, {"num_retries": 1}
+    budget = {"max_thinking_tokens": 20}
+    retry = {"num_retries": 1}
     settings = config(
         deployment("endless", ruminator.api_base, guards=budget),
         deployment("brief", thinker.api_base),
@@ -138,7 +140,9 @@ def test_the_panels_are_exact_across_restarts_and_an_idle_server_that_dies_is_an
         deployment("fussy", own(Fussy([Pause(0.6), *say("Done."), Finish()])).api_base, params=retry),
         deployment("gone", f"http://127.0.0.1:{free_port()}/v1", params=retry),
     )
-    proxy, usage, checked = own(Proxy()), Counter(), set()
+    proxy = own(Proxy())
+    usage = Counter()
+    checked = set()
     prometheus = start_prometheus(own, tmp_path / "config", proxy.port)
 
     def panel(title, model=".*"):

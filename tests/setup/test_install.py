@@ -21,9 +21,12 @@ def run(*argv, **options):
 @pytest.fixture
 def source(tmp_path):
     """Only what the image's build is given."""
-    (folder := tmp_path / "source").mkdir()
+    folder = tmp_path / "source"
+    folder.mkdir()
     for name in (ROOT / "docker/Dockerfile.dockerignore").read_text().split("!")[1:]:
-        (shutil.copytree if (ROOT / name.strip()).is_dir() else shutil.copy)(ROOT / name.strip(), folder / name.strip())
+        path = ROOT / name.strip()
+        copy = shutil.copytree if path.is_dir() else shutil.copy
+        copy(path, folder / name.strip())
     return folder
 
 

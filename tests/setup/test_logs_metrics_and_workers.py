@@ -28,7 +28,8 @@ def metric(proxy, name, **labels):
 
 @pytest.mark.parametrize(("workers", "beside"), [(1, []), (2, []), (2, ["prometheus"])], ids=str)
 def test_start_lines_metrics_the_turn_log_and_the_commands(own, workers, beside):
-    server, proxy = own(LlamaServer()).start(scripted.model("ruminator"), 4096), own(Proxy())
+    server = own(LlamaServer()).start(scripted.model("ruminator"), 4096)
+    proxy = own(Proxy())
     log = proxy.folder / "turns.jsonl"
     env = {
         "GUARDS_MAX_THINKING_TOKENS": " 3_0 ",
@@ -66,7 +67,8 @@ def test_start_lines_metrics_the_turn_log_and_the_commands(own, workers, beside)
     server.start(scripted.model("ruminator"), 8192)
     wait_for(lambda: scrape(proxy.http, "server_up") == [1], 60)  # by the scrapes alone, whoever serves them
     healed = command("window", "--url", proxy.api_base)
-    assert (healed.returncode, "llama window: 4096 -> 8192 (qwen)" in healed.stdout) == (0, True)
+    assert healed.returncode == 0
+    assert "llama window: 4096 -> 8192 (qwen)" in healed.stdout
     figures = [metric(proxy, name) for name in ("window_tokens", "heals_total", "probe_failures_total")]
     assert figures == [8192, 1, 1]
 

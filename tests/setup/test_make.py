@@ -18,7 +18,8 @@ MAKE = ["make", "--no-print-directory", f"VENV={sys.prefix}", f"--assume-old={sy
 
 @pytest.mark.parametrize("has_a_server", [False, True])
 def test_run_serves_the_line_that_it_prints_and_ctrl_c_leaves_nothing(tmp_path, thinker, has_a_server):
-    port, output = free_port(), tmp_path / "output"
+    port = free_port()
+    output = tmp_path / "output"
     env = os.environ | {"LLAMA_API_BASE": thinker.api_base if has_a_server else "", "LITELLM_MASTER_KEY": ""}
     with output.open("w") as file:
         make = psutil.Popen([*MAKE, "run", f"PORT={port}"], cwd=ROOT, env=env, stdout=file, start_new_session=True)

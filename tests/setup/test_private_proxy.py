@@ -40,9 +40,8 @@ def start(tmp_path, monkeypatch, ruminator):
     def start(*before, stdin=subprocess.PIPE, **env):
         env = {"PATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path / "state"), "PYTHONPATH": str(ROOT)} | env
         argv = [*before, COMMAND, "run", "pi", "--server", ruminator.url, "--", "--model", "a b"]
-        processes.append(
-            process := subprocess.Popen(argv, cwd=tmp_path, env=env, stdin=stdin, start_new_session=not before)
-        )
+        process = subprocess.Popen(argv, cwd=tmp_path, env=env, stdin=stdin, start_new_session=not before)
+        processes.append(process)
         wait_for(lambda: (tmp_path / "started").exists() or process.poll() is not None, 240)
         assert process.poll() is None
         return process

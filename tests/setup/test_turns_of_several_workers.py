@@ -12,7 +12,11 @@ from rig.turns import PATHS, ask, request_body
 
 
 def test_each_worker_lists_the_turns_of_all_and_a_killed_workers_running_turn_goes(own):
-    server = own(FakeLlama(lambda body: [*muse(3), Pause(200 * ("Slow" in str(body))), *say("Done."), Finish()]))
+    def script(body):
+        seconds = 200 if "Slow" in str(body) else 0
+        return [*muse(3), Pause(seconds), *say("Done."), Finish()]
+
+    server = own(FakeLlama(script))
     proxy = own(Proxy()).start(config(deployment("qwen", server.api_base)), "--num_workers=2")
     wait_for(lambda: len(proxy.lines("guarding qwen")) == len(proxy.lines("Application startup complete")) == 2, 240)
     workers = [child for child in psutil.Process(proxy.pid).children() if "spawn_main" in str(child.cmdline())]

@@ -34,7 +34,8 @@ def test_a_turn_has_the_ending_that_its_client_saw_or_would_have(turn, ending):
 
 
 def test_the_cached_share_leaves_out_servers_that_do_not_tell_or_make_no_sense():
-    metrics = Metrics(registry := CollectorRegistry())
+    registry = CollectorRegistry()
+    metrics = Metrics(registry)
     for prompt, cached in [(100, 80), (50, 0), (1000, None), (None, 5), (10, 20), (10, -1)]:
         metrics.attempt_ended(record(prompt_tokens=prompt, cached_tokens=cached))
     names = ("litellm_guards_cached_tokens_total", "litellm_guards_uncached_tokens_total")
@@ -42,7 +43,8 @@ def test_the_cached_share_leaves_out_servers_that_do_not_tell_or_make_no_sense()
 
 
 def test_each_documented_mend_starts_at_zero_among_few_series():
-    Metrics(registry := CollectorRegistry()).start_at_zero("m", "enforce")
+    registry = CollectorRegistry()
+    Metrics(registry).start_at_zero("m", "enforce")
     samples = [sample for metric in registry.collect() for sample in metric.samples if "_created" not in sample.name]
     table = (ROOT / "docs/reference.md").read_text().split("\n## Mends\n")[1].split("\n## ")[0]
     documented = set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE))

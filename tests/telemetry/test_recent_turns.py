@@ -29,6 +29,10 @@ def seen(turns, *arguments):
     return [(row["call_id"], row["phase"]) for row in map(json.loads, turns.listing(*arguments))]
 
 
+def background_tasks():
+    return asyncio.all_tasks() - {asyncio.current_task()}
+
+
 async def until_seen(turns, expected):
     async with asyncio.timeout(20):
         while seen(turns) != expected:  # noqa: ASYNC110
@@ -43,12 +47,14 @@ def store(tmp_path, monkeypatch):
 
 
 async def test_memory_is_bounded_however_many_turns_end_and_however_long_their_names():
-    turns, sizes = RecentTurns(Store()), []
+    turns = RecentTurns(Store())
+    sizes = []
     tracemalloc.start()
     for number in range(3000):
         attempt = Attempt(turns, number, key_alias=f"{number}" * 5000)
         turns.ended(str(number), None, replace(attempt.record, phase=Phase.ENDED))
-        sizes += [tracemalloc.get_traced_memory()[0]] * (number in (1500, 2999))
+        if number in (1500, 2999):
+            sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[1] < 1.05 * sizes[0] < 2_000_000
     assert seen(turns) == [(str(number), "ended") for number in range(2000, 3000)]
@@ -56,14 +62,16 @@ async def test_memory_is_bounded_however_many_turns_end_and_however_long_their_n
 
 
 async def test_an_attempt_that_was_dropped_before_its_end_is_not_kept():
-    attempt = Attempt(turns := RecentTurns(Store()), "a")
+    turns = RecentTurns(Store())
+    attempt = Attempt(turns, "a")
     assert seen(turns) == [("a", "waiting")]
     del attempt
     assert seen(turns) == []
 
 
 async def test_a_worker_tells_the_others_unasked_and_each_key_sees_its_own(store):
-    one, other = RecentTurns(store), RecentTurns(store)
+    one = RecentTurns(store)
+    other = RecentTurns(store)
     attempt = Attempt(one, "a", owner="red")
     other.ended(*ended("b", owner="blue"))
     await until_seen(other, [("b", "ended"), ("a", "waiting")])
@@ -72,21 +80,24 @@ async def test_a_worker_tells_the_others_unasked_and_each_key_sees_its_own(store
     assert [seen(other, owner) for owner in ("red", "blue", "")] == [[("a", "thinking")], [("b", "ended")], []]
     one.ended(*ended("a"))
     await until_seen(other, [("b", "ended"), ("a", "ended")])
-    await asyncio.wait_for(one._beat, 20)  # an idle worker does nothing
+    await asyncio.wait_for(asyncio.gather(*background_tasks()), 20)  # an idle worker does nothing
 
 
 async def test_a_dead_workers_running_turns_go_and_its_ended_ones_stay(store, monkeypatch):
-    dying, other = RecentTurns(store), RecentTurns(store)
+    dying = RecentTurns(store)
+    other = RecentTurns(store)
     dying.ended(*ended("a"))
     attempt = Attempt(dying, "b")
     await until_seen(other, [("a", "ended"), (attempt.record.call_id, "waiting")])
-    dying._beat.cancel()
+    [telling] = background_tasks()
+    telling.cancel()
     monkeypatch.setattr(recent, "DEAD_AFTER_SECONDS", 0.05)
     await until_seen(other, [("a", "ended")])
 
 
 async def test_a_turn_that_has_just_ended_elsewhere_is_listed_once(store):
-    one, other = RecentTurns(store), RecentTurns(store)
+    one = RecentTurns(store)
+    other = RecentTurns(store)
     attempt = Attempt(one, "a")
     await until_seen(other, [(attempt.record.call_id, "waiting")])
     one.ended(*ended("a"))
