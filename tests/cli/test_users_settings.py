@@ -100,6 +100,12 @@ def test_the_variables_that_claude_code_would_drop_are_passed_on_but_never_a_pro
     assert "AWS_REGION" in str(launch.notes)
 
 
+def test_a_variable_that_is_no_text_is_passed_on_as_json_writes_it_and_a_null_is_none(write, tmp_path):
+    write("home/.claude/settings.json", json.dumps({"env": {"A": True, "B": 5, "HTTPS_PROXY": None}}))
+    variables = AGENTS["claude-code"].launch(TARGET, {}, tmp_path).variables
+    assert [variables.get(name) for name in ("A", "B", "HTTPS_PROXY")] == ["true", "5", None]
+
+
 def test_a_policy_that_allows_the_proxy_is_no_obstacle(write):
     variables = {"ANTHROPIC_BASE_URL": f"{TARGET.root}/", "CLAUDE_CODE_USE_VERTEX": "0"}
     write("policy/managed-settings.json", json.dumps({"env": variables, "availableModels": [TARGET.model]}))

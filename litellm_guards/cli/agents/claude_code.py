@@ -270,7 +270,13 @@ def _variables_in(settings: Json) -> dict[str, str]:
     env = settings.get("env")
     if not isinstance(env, dict):
         return {}
-    return {name: str(value) for name, value in env.items()}
+    variables = {}
+    for name, value in env.items():
+        if isinstance(value, str):
+            variables[name] = value
+        elif value is not None:
+            variables[name] = json.dumps(value)  # a number, true or false
+    return variables
 
 
 def _users_file(environment: Mapping[str, str]) -> Layers:
