@@ -90,7 +90,8 @@ def run(proxies: Pair, proxy: Proxy, agent: str, windows: list[int], job: Script
         started = time.monotonic()
         ran = agents.shell(script, "Read all the parts, one after the other.", seconds=_MOST_SECONDS)
         seconds = time.monotonic() - started
-        assert (ran.status, LAST_WORDS in ran.out) == (0, True), ran.err[-2000:]
+        assert ran.status == 0, ran.err[-2000:]
+        assert LAST_WORDS in ran.out, ran.err[-2000:]
         prompts = [prompt for reader in readers for prompt in reader.prompts]
         assert any(" of part " in json.dumps(body) for body, _ in prompts), "no tool was run"
         return Run(prompts, sum(map(tokens_read, servers)), round(seconds, 1))

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.figure import Figure
 from benchmarks.pair import Pair
 from litellm_guards.prepare.shortening import Shortenings
-from rig.history import OPENING, step
+from rig.history import OPENING, step, steps
 from rig.turns import Json
 
 WINDOW = 65536
@@ -18,12 +18,13 @@ _LINEAR = 15  # times the CPU for ten times the size, with the noise of so short
 _ROUNDS = 5
 
 
-def _request(size: int, result_size: int) -> Json:
-    """About `size` bytes, in steps of one result each. The results are source code."""
+def _request(size: int, result_size: int | None) -> Json:
+    """About `size` bytes of source code, in steps of one result each. With no `result_size`, in a single step."""
+    result_size = result_size or size
     source = Path(__file__).read_text()
     result = (source * (result_size // len(source) + 1))[:result_size]
-    steps = size // len(json.dumps(step(0, result)))
-    return {"messages": [*OPENING, *(message for number in range(max(steps, 1)) for message in step(number, result))]}
+    count = max(size // len(json.dumps(step(0, result))), 1)
+    return {"messages": [*OPENING, *steps(count, result)]}
 
 
 async def _cannot_count(messages: list[Json]) -> None:
@@ -41,6 +42,7 @@ async def _cpu_seconds(request: Json) -> float:
 
 def shortening(_: Pair) -> Iterator[Figure]:
     for shape, result_size in (("one result", None), ("results of 30 KB", 30_000), ("results of 1 KB", 1000)):
-        large, small = (asyncio.run(_cpu_seconds(_request(size, result_size or size))) for size in (4_000_000, 400_000))
+        large = asyncio.run(_cpu_seconds(_request(4_000_000, result_size)))
+        small = asyncio.run(_cpu_seconds(_request(400_000, result_size)))
         yield Figure(f"shortening 4 MB, {shape}: CPU, s", large, small, most=MOST_SECONDS)
         yield Figure(f"shortening 4 MB and 0.4 MB, {shape}: CPU, s", large, small, _LINEAR)

@@ -34,7 +34,12 @@ class Counter:
     """Counts as a server would whose template shows every thought, which is the worst case."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.text = lru_cache(maxsize=4096)(lambda text: len(tokenizer.encode_batch_fast([text])[0]))
+        self._tokenizer = tokenizer
+        self.text = lru_cache(maxsize=4096)(self._count_text)
+
+    def _count_text(self, text: str) -> int:
+        [encoding] = self._tokenizer.encode_batch_fast([text])
+        return len(encoding)
 
     def messages(self, messages: list[Json]) -> int:
         tokens = 0

@@ -21,10 +21,13 @@ _hidden = ExitStack()
 @app.get("/forgetful/names")
 def names() -> dict[str, list[str]]:
     """Those of each feature. The ones that are imported are under `required`."""
-    source = ast.parse(Path(required.__file__).read_text())
-    imports = [node for node in source.body if isinstance(node, ast.ImportFrom)]
-    imported = [f"{node.module}:{alias.name}" for node in imports for alias in node.names]
-    return {"required": imported} | {one.__name__: [name.path for name in one.names()] for one in features.ALL}
+    found: dict[str, list[str]] = {"required": []}
+    for node in ast.parse(Path(required.__file__).read_text()).body:
+        if isinstance(node, ast.ImportFrom):
+            found["required"] += [f"{node.module}:{alias.name}" for alias in node.names]
+    for feature in features.ALL:
+        found[feature.__name__] = [name.path for name in feature.names()]
+    return found
 
 
 @app.post("/forgetful/import")
@@ -78,6 +81,7 @@ def _unload() -> None:
             callbacks[:] = [callback for callback in callbacks if not isinstance(callback, type(guards))]
 
 
+# What the guard changes as it loads, noted before the imports below load it.
 _middleware: Any = app.router.middleware_stack
 _shutdown = proxy_server.proxy_shutdown_event
 _open_paths = import_module("litellm.proxy._types").LiteLLMRoutes.self_managed_routes.value

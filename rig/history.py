@@ -26,6 +26,14 @@ def step(number: int, *results: Any, thought: str = "") -> list[Json]:
     return messages
 
 
+def steps(count: int, result: Any) -> list[Json]:
+    """So many steps, each with one call that had this result."""
+    messages = []
+    for number in range(count):
+        messages += step(number, result)
+    return messages
+
+
 def results_in(messages: list[Json]) -> list[Any]:
     return [message["content"] for message in messages if message["role"] == "tool"]
 
@@ -35,7 +43,11 @@ def on_api(api: str, messages: list[Json]) -> list[Json]:
     if api == "chat":
         return messages
     translate = _as_anthropic if api == "messages" else _as_responses
-    return [item for message in messages if message["role"] != "system" for item in translate(message)]
+    items = []
+    for message in messages:
+        if message["role"] != "system":
+            items += translate(message)
+    return items
 
 
 def _as_anthropic(message: Json) -> list[Json]:

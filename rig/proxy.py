@@ -26,8 +26,13 @@ def deployment(
 
 
 def config(*deployments: Mapping[str, Any], guarded: bool = True, spy: bool = False, **sections: Any) -> dict[str, Any]:
+    callbacks = []
+    if guarded:
+        callbacks.append(CALLBACK)
+    if spy:
+        callbacks.append(SPY)
     defaults: dict[str, dict[str, Any]] = {
-        "litellm_settings": {"callbacks": [CALLBACK] * guarded + [SPY] * spy},
+        "litellm_settings": {"callbacks": callbacks},
         "router_settings": {"num_retries": 0, "disable_cooldowns": True},
     }
     if spy:  # or LiteLLM asks each server for its models every five minutes, in the midst of whichever test is running
@@ -52,6 +57,8 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
 
 
 class Proxy(Service):
+    """A proxy on a free port of loopback. `start` it with a `config`, and `ask` it for a turn."""
+
     health_path = "/health/liveliness"
 
     def __init__(self, port: int | None = None, python: str | Path = sys.executable) -> None:
@@ -68,6 +75,13 @@ class Proxy(Service):
 
     def ask(self, *what: Any, **how: Any) -> turns.Reply:
         return turns.ask(self.http, *what, **how)
+
+    def client_with_key(self, **fields: Any) -> httpx.Client:
+        """Make a virtual key with these fields of LiteLLM's. The proxy needs `rig.spy.limited_keys` for that."""
+        key = self.http.post("/spy/keys", json=fields).json()
+        headers = {"authorization": f"Bearer {key}"}
+        # Loading certificates is slow, and there is no TLS here.
+        return httpx.Client(base_url=self.url, headers=headers, timeout=60, verify=False, trust_env=False)
 
     def add(self, entry: Mapping[str, Any]) -> str:
         """Add a model to a proxy that has the spy, and return its name."""
@@ -103,8 +117,10 @@ class Proxy(Service):
 
     def spawn(self, settings: Mapping[str, Any] | Path, *flags: str, env: Mapping[str, str] | None = None) -> Self:
         """Start without waiting, so that several proxies can load at once."""
-        path = settings if isinstance(settings, Path) else self.folder / "config.yaml"
-        if not isinstance(settings, Path):
+        if isinstance(settings, Path):
+            path = settings
+        else:
+            path = self.folder / "config.yaml"
             path.write_text(yaml.safe_dump(dict(settings)))
         address = ["--host", "127.0.0.1", "--port", str(self.port)]
         self.launch(

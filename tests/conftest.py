@@ -84,9 +84,13 @@ def serve(proxy):
     served = []
 
     def serve(server, prefix="hosted_vllm", *, name=None, params=None, info=None, **guards):
-        info = ({"guards": guards} if guards else {}) | (info or {})
-        served.append(proxy.add(deployment(name or next(_names), server.api_base, prefix, params, **info)))
-        return served[-1]
+        model_info = dict(info or {})
+        if guards:
+            model_info.setdefault("guards", guards)
+        name = name or next(_names)
+        proxy.add(deployment(name, server.api_base, prefix, params, **model_info))
+        served.append(name)
+        return name
 
     yield serve
     for model in served:
@@ -102,6 +106,16 @@ def serve_both(serve, bare):
         return bare.add(deployment(name, server.api_base, prefix, params))
 
     return serve_both
+
+
+@pytest.fixture
+def key(proxy, own):
+    """Makes a virtual key with these fields of LiteLLM's, and returns a client that sends it."""
+
+    def key(**fields):
+        return own(proxy.client_with_key(**fields))
+
+    return key
 
 
 @pytest.fixture(params=["chat", "messages", "responses"])

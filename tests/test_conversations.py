@@ -2,12 +2,13 @@
 
 import secrets
 
+import httpx
 import pytest
 
 from litellm_guards.generate.reader import Reader
 from litellm_guards.generate.usage import Usage
 from litellm_guards.planning.conversation import Conversation
-from litellm_guards.servers.ollama.reply import _usage as ollamas_usage
+from litellm_guards.servers.ollama.reply import translated
 from litellm_guards.servers.vllm import Vllm
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -101,12 +102,18 @@ def test_the_cached_count_is_read_only_where_it_is_one():
     told = [None, "many", {"cached_tokens": -1}, {"cached_tokens": 0}, {"cached_tokens": 7}]
     counts = [Usage.read({"completion_tokens": 1, "prompt_tokens_details": details}).cached for details in told]
     assert counts == [None, None, None, 0, 7]
-    lines = [{"prompt_eval_count": 9}, {"prompt_eval_count": 9, "prompt_eval_cached_count": 7}]
-    assert [Usage.read(ollamas_usage(line)).cached for line in lines] == [None, 7]
+
+
+@pytest.mark.parametrize(("told", "cached"), [({}, None), ({"prompt_eval_cached_count": 7}, 7)])
+async def test_ollamas_cached_count_is_passed_on_where_it_tells_one(told, cached):
+    line = {"message": {"content": "Hi"}, "done": True, "done_reason": "stop", "prompt_eval_count": 9, **told}
+    reply = await translated(httpx.Response(200, json=line), {"model": "m"}, splits_thought=False)
+    assert Usage.read(reply.json()["usage"]).cached == cached
 
 
 def test_vllms_cached_count_is_kept_from_its_first_chunk():
-    reader, first = Reader(Vllm(), {}), {"completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 7}}
+    reader = Reader(Vllm(), {})
+    first = {"completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 7}}
     for delta, usage in (({"role": "assistant"}, first), ({"content": "Hi"}, {"completion_tokens": 1})):
         reader.read({"choices": [{"delta": delta}], "usage": {"prompt_tokens": 9, **usage}})
     assert reader.usage == Usage(9, 1, 7)

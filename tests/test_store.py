@@ -39,7 +39,8 @@ membership.leave()
 @given(st.lists(st.dictionaries(st.sampled_from([b"a", b"b", b"c", b"d", b"e"]), st.binary(max_size=3))))
 def test_a_table_keeps_the_last_written_in_order_in_memory_and_on_disk(tmp_path_factory, writes):
     for store in (Store(), Store(tmp_path_factory.mktemp("store"))):
-        table, expected = store.table("letters", 3), []
+        table = store.table("letters", 3)
+        expected = []
         for entries in writes:
             table.update(entries)
             for key, value in entries.items():
@@ -49,7 +50,8 @@ def test_a_table_keeps_the_last_written_in_order_in_memory_and_on_disk(tmp_path_
 
 
 def test_the_file_stops_growing(tmp_path):
-    table, sizes = Store(tmp_path).table("numbers", 500), []
+    table = Store(tmp_path).table("numbers", 500)
+    sizes = []
     for first in range(0, 6000, 1000):
         for number in range(first, first + 1000):
             table.update({b"%d" % (number * 7919 % 10007): bytes(500)})

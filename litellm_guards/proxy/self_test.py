@@ -59,7 +59,7 @@ _HEADERS = {"x-guards-max-thinking-tokens": str(_LIMIT)}
 
 
 @dataclass(frozen=True)
-class _Fault:
+class _Finding:
     route: Route
     prefix: str | None
     what: str
@@ -107,7 +107,7 @@ def run() -> list[str]:
     return [str(fault) for fault in faults]
 
 
-def _is_nothing_guarded(faults: list[_Fault]) -> bool:
+def _is_nothing_guarded(faults: list[_Finding]) -> bool:
     unguarded = {(fault.route, fault.prefix) for fault in faults if Source.OPERATOR in fault.lost}
     apis = (Route.CHAT, Route.MESSAGES, Route.RESPONSES)
     return unguarded.issuperset(product(apis, _PREFIXES))
@@ -123,7 +123,7 @@ def _no_logs() -> Iterator[None]:
         logging.disable(before)
 
 
-async def _faults() -> list[_Fault]:
+async def _faults() -> list[_Finding]:
     registry = Registry(Router(), Settings(), Telemetry(Mock(spec=Metrics)))
     witness = _Witness()
     key = UserAPIKeyAuth(**_KEY_FIELDS, **_TEAM_FIELDS)
@@ -156,7 +156,7 @@ async def _post(app: FastAPI, path: str, body: Json) -> httpx.Response:
         return await client.post(path, json=body, headers=_HEADERS)
 
 
-async def _try_route(route: Route, prefix: str, witness: _Witness) -> _Fault | None:
+async def _try_route(route: Route, prefix: str, witness: _Witness) -> _Finding | None:
     """Follow a request as far as the guard's transport."""
     arrived: list[Attempt] = []
 
@@ -179,13 +179,13 @@ async def _try_route(route: Route, prefix: str, witness: _Witness) -> _Fault | N
         lost = [source for source, name in _SETTINGS.items() if getattr(arrived[0].settings, name) != _LIMIT]
         if not lost:
             return None
-        return _Fault(route, prefix, f"the limit of a request's {' and '.join(lost)} was lost", set(lost))
+        return _Finding(route, prefix, f"the limit of a request's {' and '.join(lost)} was lost", set(lost))
     if witness.has_seen_send:
-        return _Fault(route, prefix, "a request did not reach the guard, so no limit holds", set(Source))
+        return _Finding(route, prefix, "a request did not reach the guard, so no limit holds", set(Source))
     if route is Route.QUEUE and isinstance(reply, httpx.Response) and reply.status_code == 404:
         return None  # this LiteLLM has no such route
     answer = reply.text if isinstance(reply, httpx.Response) else repr(reply)
-    return _Fault(route, prefix, f"a request was stopped before it could be sent: {answer[:300]!r}")
+    return _Finding(route, prefix, f"a request was stopped before it could be sent: {answer[:300]!r}")
 
 
 def _long_answer(request: httpx.Request) -> httpx.Response:
@@ -203,7 +203,7 @@ def _long_answer(request: httpx.Request) -> httpx.Response:
     return httpx.Response(200, headers={"content-type": "text/event-stream"}, text="".join(events))
 
 
-async def _try_stream() -> _Fault | None:
+async def _try_stream() -> _Finding | None:
     """Follow a streamed reply all the way back. The client must get it cut at the key's limit."""
     prefix = "hosted_vllm"
     reply = await _post(Proxy.app, Route.CHAT, _HELLO | {"model": _model(prefix)["model_name"], "stream": True})
@@ -214,13 +214,13 @@ async def _try_stream() -> _Fault | None:
             choices += chunk.get("choices") or ()
     words = "".join(choice["delta"].get("content") or "" for choice in choices).split()
     if len(words) > _LIMIT:
-        return _Fault(Route.CHAT, prefix, "a streamed reply ran past its limit", set(Source))
+        return _Finding(Route.CHAT, prefix, "a streamed reply ran past its limit", set(Source))
     if len(words) < _LIMIT or not any(choice.get("finish_reason") == "length" for choice in choices):
-        return _Fault(Route.CHAT, prefix, "a streamed reply did not come back as the guard sent it")
+        return _Finding(Route.CHAT, prefix, "a streamed reply did not come back as the guard sent it")
     return None
 
 
-async def _try_pass_through() -> _Fault | None:
+async def _try_pass_through() -> _Finding | None:
     """The guard can't cut such a request, so it must refuse one under a limit."""
     refusals = []
     app = FastAPI()
@@ -236,4 +236,6 @@ async def _try_pass_through() -> _Fault | None:
     await _post(app, "/", _HELLO)
     if refusals == [True, True]:
         return None
-    return _Fault(Route.PASS_THROUGH, None, "the limit of a request's key or team was lost", {Source.KEY, Source.TEAM})
+    return _Finding(
+        Route.PASS_THROUGH, None, "the limit of a request's key or team was lost", {Source.KEY, Source.TEAM}
+    )

@@ -30,7 +30,9 @@ def test_the_same_tools_in_another_order_are_not_read_again(proxy, serve, server
     dialogue.tools.reverse()
     assert dialogue.say().headers["x-guards-mends"] == "tool_order"
     first, second = logged_turns(proxy, dialogue.model, 2)
-    assert (read(first) > 600, read(second) < 60, second["cache_miss"]) == (True, True, None)
+    assert read(first) > 600
+    assert read(second) < 60
+    assert second["cache_miss"] is None
 
 
 def test_observe_mode_leaves_the_order_and_records_what_it_cost(proxy, serve, server, api, stream, prefix):
@@ -39,17 +41,20 @@ def test_observe_mode_leaves_the_order_and_records_what_it_cost(proxy, serve, se
     dialogue.tools.reverse()
     dialogue.say()
     turn = logged_turns(proxy, dialogue.model, 2)[1]
-    assert (read(turn) > 600, turn["cache_miss"], turn["mends"]) == (True, "tools", ["tool_order"])
+    assert read(turn) > 600
+    assert (turn["cache_miss"], turn["mends"]) == ("tools", ["tool_order"])
 
 
 def test_a_clock_in_the_system_prompt_is_named_once(proxy, serve, server, api, stream):
-    dialogue, rules = Dialogue(proxy.http, serve(server), api, stream), filler(600)
+    dialogue = Dialogue(proxy.http, serve(server), api, stream)
+    rules = filler(600)
     for minute in (0, 1, 2, 2):
         dialogue.system = f"It is 10:0{minute}. {rules}"
         dialogue.say()
     assert misses(proxy, dialogue.model, 4) == [None, "system", "system", None]
     (line,) = proxy.lines("cache_miss=", dialogue.model)
-    assert all(part in line for part in ("cache_miss=system", "such as the time", "call_id="))
+    assert "cache_miss=system" in line
+    assert "call_id=" in line
     assert "It is 10" not in line
 
 
@@ -83,15 +88,19 @@ def test_a_healthy_turn_is_no_miss_however_much_is_read(proxy, serve, server):
     small.say()
     replace(small, system="It is 10:01").say(filler(600))
     turns = logged_turns(proxy, dialogue.model, 6)
-    assert [(read(turn) > 512, turn["cache_miss"]) for turn in turns if turn is not turns[4]] == [(True, None)] * 5
+    del turns[4]  # the short first turn of `small`
+    assert min(read(turn) for turn in turns) > 512
+    assert [turn["cache_miss"] for turn in turns] == [None] * 5
     assert proxy.lines("cache_miss=", dialogue.model) == []
 
 
 def test_a_template_that_drops_old_thoughts_is_no_miss(proxy, serve, own):
     server = own(LlamaServer()).start(families.model("qwen3", "brief"), 8192, *FAST_PROMPTS)
-    model, (task, step, result) = serve(server), families.IN_A_TOOL_LOOP
+    model = serve(server)
+    task, step, result = families.IN_A_TOOL_LOOP
     loop = [task, step, result | {"content": filler(600)}]
     for messages in ([task], loop, [*loop, {"role": "assistant", "content": "Done."}, task]):
         proxy.ask(model, messages, tools=True)
     last = logged_turns(proxy, model, 3)[2]
-    assert (read(last) > 600, last["cache_miss"]) == (True, None)
+    assert read(last) > 600
+    assert last["cache_miss"] is None

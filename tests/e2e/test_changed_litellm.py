@@ -1,6 +1,5 @@
 """What the guard does where LiteLLM has changed under it: the self-test at start, and what follows from it."""
 
-import httpx
 import pytest
 
 from litellm_guards.planning.set_limits import CODE
@@ -75,11 +74,6 @@ def test_the_self_test_passes_and_leaves_no_trace(changed, own):
     assert proxy.http.get("/v1/models", headers={"authorization": "Bearer sk-wrong"}).is_error
 
 
-def key_with(proxy, own, **fields):
-    headers = {"authorization": f"Bearer {proxy.http.post('/spy/keys', json=fields).json()}"}
-    return own(httpx.Client(base_url=proxy.url, headers=headers, timeout=60, trust_env=False))
-
-
 def is_refused(reply):
     return reply.status == 400 and CODE in reply.error["message"]
 
@@ -102,9 +96,10 @@ def test_where_a_teams_limit_would_be_lost_only_requests_under_one_are_refused(c
         general_settings={"custom_auth": "rig.spy.limited_keys", "pass_through_endpoints": [direct]},
         router_settings={"fallbacks": [{"failing": ["qwen"]}]},
     )
-    limit, may_pass = {"guards": {"max_output_tokens": 2}}, {"allowed_passthrough_routes": ["/direct"]}
-    limited_team = key_with(proxy, own, team_id="red", team_metadata=limit, metadata=may_pass)
-    free_team = key_with(proxy, own, team_id="blue", metadata=may_pass)
+    limit = {"guards": {"max_output_tokens": 2}}
+    may_pass = {"allowed_passthrough_routes": ["/direct"]}
+    limited_team = own(proxy.client_with_key(team_id="red", team_metadata=limit, metadata=may_pass))
+    free_team = own(proxy.client_with_key(team_id="blue", metadata=may_pass))
     hello = {"model": "model", "messages": [{"role": "user", "content": "Hello"}]}
 
     for api in ("chat", "messages", "responses"):
@@ -116,11 +111,12 @@ def test_where_a_teams_limit_would_be_lost_only_requests_under_one_are_refused(c
     assert ask(limited_team, "unguarded").text == ask(free_team, "qwen").text == "It is done."
     assert ask(free_team, "failing").text == "It is done."
     assert free_team.post("/direct", json=hello).is_success
-    assert ask(key_with(proxy, own, metadata=limit), "qwen").finishes == ["length"]
+    assert ask(own(proxy.client_with_key(metadata=limit)), "qwen").finishes == ["length"]
 
 
 def test_where_one_kind_of_client_is_ignored_its_limited_requests_are_refused(changed, own):
-    server, limit = own(FakeLlama()), {"max_output_tokens": 100}
+    server = own(FakeLlama())
+    limit = {"max_output_tokens": 100}
     proxy = changed(
         IGNORES_OUR_OPENAI_CLIENT,
         deployment("limited", server.api_base, "openai", guards=limit),

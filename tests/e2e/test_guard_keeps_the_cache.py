@@ -6,6 +6,8 @@ from functools import cache
 
 import pytest
 
+from litellm_guards.checks.no_call import QUESTION
+from litellm_guards.prepare.repeats import SENTENCE
 from rig import families
 from rig.agents import FAST_PROMPTS
 from rig.dialogue import filler, logged_turns
@@ -58,7 +60,8 @@ def read_after_the_first(proxy, model, server, histories, family="qwen3", **aske
 
 
 def two_turns():
-    return [loop := first_turn(), loop + step(1, "Removed.")]
+    first = first_turn()
+    return [first, first + step(1, "Removed.")]
 
 
 @pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gpt-oss", "gemma4"])
@@ -75,7 +78,7 @@ def test_a_note_in_a_tool_loop(proxy, serve, own, llama, family):
     replies, read = read_after_the_first(proxy, serve(reader), llama(family), two_turns(), family)
     assert [reply.calls for reply in replies] == [[["remove", ARGUMENTS]]] * 2
     asked = json.dumps(reader.chats[1]["messages"][-2:])
-    assert 0 < asked.index("I will now remove the folder.") < asked.index("announced a step")
+    assert 0 < asked.index("I will now remove the folder.") < asked.index(QUESTION[:40])
     assert 0 < read < RESULT_TOKENS / 2
 
 
@@ -94,9 +97,8 @@ def test_a_note_is_a_users_message_where_that_costs_nothing(proxy, serve, own, l
 def test_an_invalid_call(proxy, serve, own, llama, scripts):
     model = serve(own(ScriptedReader(llama("qwen3"), in_turn(*scripts * 2))))
     replies, read = read_after_the_first(proxy, model, llama("qwen3"), two_turns())
-    assert [(reply.calls, reply.report["cause"]) for reply in replies] == [
-        ([["remove", ARGUMENTS]], "invalid_call")
-    ] * 2
+    for reply in replies:
+        assert (reply.calls, reply.report["cause"]) == ([["remove", ARGUMENTS]], "invalid_call")
     assert 0 < read < RESULT_TOKENS / 2
 
 
@@ -110,18 +112,21 @@ def test_a_steer_with_thinking_off(proxy, serve, own, llama):
 
 
 def test_the_sentence_on_a_repeated_result(proxy, serve, own, llama):
-    reader, histories = own(ScriptedReader(llama("qwen3"), CALL)), [first_turn()]
+    reader = own(ScriptedReader(llama("qwen3"), CALL))
+    histories = [first_turn()]
     for number in range(1, 6):
         histories.append(histories[-1] + step(number, "Busy.", ARGUMENTS))
     _, read = read_after_the_first(proxy, serve(reader, max_repeats=2), llama("qwen3"), histories)
-    assert json.dumps(reader.chats[-1]).count("times in a row") == 2
+    for times in (2, 4):
+        assert SENTENCE.format(times=times) in json.dumps(reader.chats[-1])
     assert 0 < read <= reader.prompts[-1][1]["prompt_tokens"] - reader.prompts[0][1]["prompt_tokens"] + 10
 
 
 def test_a_mend_a_count_and_a_probe(proxy, serve, own, llama):
     reader = own(ScriptedReader(llama("qwen3.5"), CALL))
     instructions = [{"role": "system", "content": "Be brief."}, {"role": "developer", "content": "Be right."}]
-    model, histories = serve(reader, window_max_age_seconds=0), [instructions + turn for turn in two_turns()]
+    model = serve(reader, window_max_age_seconds=0)
+    histories = [instructions + turn for turn in two_turns()]
     replies, read = read_after_the_first(proxy, model, llama("qwen3.5"), histories, "qwen3.5")
     assert [reply.headers["x-guards-mends"] for reply in replies] == ["system_message"] * 2
     assert min(reader.paths.count("/tokenize"), reader.paths.count("/v1/models")) >= 2
@@ -133,6 +138,11 @@ def test_a_mend_a_count_and_a_probe(proxy, serve, own, llama):
 def test_a_stuck_model_is_stopped_without_taking_the_tools_out_of_its_prompt(proxy, serve, own, kind, choice):
     """SGLang does that under `tool_choice: none`."""
     server = own(kind(CALL))
-    history = [first_turn()[0], *(message for number in range(30) for message in step(number, "Busy.", ARGUMENTS))]
-    assert proxy.ask(serve(server), history, tools=True).calls == []
+    model = serve(server)
+    history = [first_turn()[0]]
+    for number in range(30):
+        history += step(number, "Busy.", ARGUMENTS)
+    assert proxy.ask(model, history[:-2], tools=True).calls  # a model is stopped only after a turn that the guard saw
+    server.received.clear()
+    assert proxy.ask(model, history, tools=True).calls == []
     assert server.chats[0].get("tool_choice") == choice

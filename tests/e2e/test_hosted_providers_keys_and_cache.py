@@ -84,7 +84,8 @@ def test_pre_call_checks_do_not_freeze_a_small_window(production, own):
 
 @pytest.mark.parametrize("turns_before", [0, 1])
 def test_pre_call_checks_do_not_freeze_a_window_that_litellm_read_itself(production, own, turns_before):
-    server, guards = own(FakeVllm(window=1000)), {"window_max_age_seconds": 0}
+    server = own(FakeVllm(window=1000))
+    guards = {"window_max_age_seconds": 0}
     model = production.add(deployment(f"read-after-{turns_before}", server.api_base, "openai", guards=guards))
 
     def listed():
@@ -106,7 +107,8 @@ def ask_until_logged(proxy, model, times, **how):
 
 
 def test_the_cache_keeps_a_healthy_turn_and_never_a_cut_one(production, own, ruminator, thinker, api, stream):
-    cut, healthy = own(Relay(ruminator.url)), own(Relay(thinker.url))
+    cut = own(Relay(ruminator.url))
+    healthy = own(Relay(thinker.url))
     guards = {"max_thinking_tokens": 20, "on_thinking_cut": "stop"}
     for name, relay in ((f"cut-{api}-{stream}", cut), (f"healthy-{api}-{stream}", healthy)):
         production.add(deployment(name, relay.api_base, guards=guards))
@@ -117,7 +119,8 @@ def test_the_cache_keeps_a_healthy_turn_and_never_a_cut_one(production, own, rum
 
 @pytest.mark.parametrize("controls", [{"no-cache": True}, {"ttl": 600}], ids=["no-cache", "ttl"])
 def test_a_cut_turn_with_its_own_cache_controls_is_not_stored(production, own, ruminator, api, stream, controls):
-    relay, guards = own(Relay(ruminator.url)), {"max_thinking_tokens": 20, "on_thinking_cut": "answer"}
+    relay = own(Relay(ruminator.url))
+    guards = {"max_thinking_tokens": 20, "on_thinking_cut": "answer"}
     name = f"own-{api}-{stream}-{min(controls)}"
     production.add(deployment(name, relay.api_base, params={"cache": {"ttl": 900}}, guards=guards))
     ask_until_logged(production, name, 1, api=api, stream=stream, cache=controls)
@@ -126,7 +129,8 @@ def test_a_cut_turn_with_its_own_cache_controls_is_not_stored(production, own, r
 
 
 def test_a_deployments_cache_controls_hold(production, own, thinker, api, stream):
-    relay, name = own(Relay(thinker.url)), f"unstored-{api}-{stream}"
+    relay = own(Relay(thinker.url))
+    name = f"unstored-{api}-{stream}"
     production.add(deployment(name, relay.api_base, params={"cache": {"no-store": True}}))
     for times in (1, 2):
         ask_until_logged(production, name, times, api=api, stream=stream)
@@ -134,7 +138,8 @@ def test_a_deployments_cache_controls_hold(production, own, thinker, api, stream
 
 
 def test_a_cut_does_not_stop_its_deployment_from_caching(production, own, thinker, api, stream):
-    relay, name = own(Relay(thinker.url)), f"lasting-{api}-{stream}"
+    relay = own(Relay(thinker.url))
+    name = f"lasting-{api}-{stream}"
     production.add(deployment(name, relay.api_base, params={"cache": {"ttl": 900}}))
     ask_until_logged(production, name, 1, api=api, stream=stream, limit=2)
     for times in (2, 3):
@@ -157,7 +162,9 @@ def test_the_routes_need_a_key(proxy, method, path):
 
 
 def test_a_hundred_mixed_requests_each_get_their_own_limits(production, own, ruminator):
-    broken, flaky, failed = own(FakeLlama(window=777)), own(Relay(ruminator.url)), set()
+    broken = own(FakeLlama(window=777))
+    flaky = own(Relay(ruminator.url))
+    failed = set()
     broken.overrides[CHAT] = failing(500)
 
     async def fail_once(request: web.Request):

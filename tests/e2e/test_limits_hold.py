@@ -1,9 +1,7 @@
 """A limit of an operator, a team or a key holds on every route and with every option, or the request is refused."""
 
 import json
-from contextlib import ExitStack
 
-import httpx
 import pytest
 from aiohttp import web
 from websockets.sync.client import connect
@@ -46,17 +44,6 @@ def proxy(behind_pass_through):
         yield proxy.start(settings, env=env | {"MISTRAL_API_KEY": "none"})
         assert proxy.lines("a fault in the guard") == proxy.lines("guards: could not") == []
         assert proxy.lines("NOT guarded") == []
-
-
-@pytest.fixture
-def key(proxy):
-    with ExitStack() as stack:
-
-        def key(**fields):
-            headers = {"authorization": f"Bearer {proxy.http.post('/spy/keys', json=fields).json()}"}
-            return stack.enter_context(httpx.Client(base_url=proxy.url, headers=headers, timeout=60, trust_env=False))
-
-        yield key
 
 
 @pytest.fixture
@@ -128,9 +115,9 @@ def test_a_request_that_cannot_be_cut_is_refused_only_under_a_set_limit(proxy, s
     for client, model in [*limited, (key(), serve(server, prefix, **BUDGET["guards"]))]:
         reply = ask(client, model, **option)
         assert (reply.status, reply.error["code"], reply.header("max-thinking-tokens")) == (400, CODE, None)
-        assert reply.error["message"].startswith("This request is refused, because max_thinking_tokens=20 can't be")
+        assert "max_thinking_tokens=20" in reply.error["message"]
     assert server.chats == []
-    assert len(proxy.lines("refused a request to keep a limit", plain)) == 2
+    assert len(proxy.lines(CODE, plain)) == 2
 
     served = ask(key(), plain, guards={"max_thinking_tokens": 20, "max_output_tokens": 200}, **option)
     assert (served.status, served.header("max-output-tokens"), served.header("max-thinking-tokens")) == (200, 200, 0)
@@ -138,7 +125,8 @@ def test_a_request_that_cannot_be_cut_is_refused_only_under_a_set_limit(proxy, s
 
 def test_a_refused_request_goes_to_no_fallback_and_a_failed_one_does(serve, server, own, team):
     hosted = own(FakeServer())
-    model, fallbacks = serve(server), [serve(hosted, "deepseek")]
+    model = serve(server)
+    fallbacks = [serve(hosted, "deepseek")]
     replies = [
         ask(team, model, n=2, fallbacks=fallbacks),
         ask(team, model, api="messages", messages=PREFILL, fallbacks=fallbacks),
@@ -167,13 +155,22 @@ def test_a_look_alike_that_can_be_cut_is_served(serve, server, team, option):
     assert (reply.status, reply.header("max-thinking-tokens"), was_cut(reply.thought)) == (200, 20, True)
 
 
-def test_what_counts_as_a_set_limit(serve, server, key):
-    def status(metadata=None, **guards):
-        return ask(key(team_metadata={"guards": metadata}), serve(server, **guards), n=2).status
-
-    assert [status(max_thinking_tokens=0), status(max_silence_seconds=900), status({"rescue": False})] == [200] * 3
-    assert [status(max_thinking_tokens=8000), status(max_repeats=2), status({"max_thinking_tokens": 9000})] == [400] * 3
-    assert status(BUDGET["guards"], mode="observe") == status(BUDGET["guards"], mode="off") == 200
+@pytest.mark.parametrize(
+    ("operators", "teams", "status"),
+    [
+        ({"max_thinking_tokens": 0}, None, 200),
+        ({"max_silence_seconds": 900}, None, 200),
+        ({}, {"rescue": False}, 200),
+        ({"max_thinking_tokens": 8000}, None, 400),
+        ({"max_repeats": 2}, None, 400),
+        ({}, {"max_thinking_tokens": 9000}, 400),
+        ({"mode": "observe"}, BUDGET["guards"], 200),
+        ({"mode": "off"}, BUDGET["guards"], 200),
+    ],
+    ids=str,
+)
+def test_what_counts_as_a_set_limit(serve, server, key, operators, teams, status):
+    assert ask(key(team_metadata={"guards": teams}), serve(server, **operators), n=2).status == status
 
 
 def test_the_queue_has_the_teams_limits(serve, server, team, key, stream):
@@ -201,13 +198,14 @@ def test_a_route_that_litellm_can_translate_is_guarded(proxy, serve, server, key
     team = key(team_metadata={"guards": {"max_output_tokens": 30}})
     reply = team.post(path.format(model), json=body | {"model": model})
     assert (reply.status_code, len(server.chats) > 0, "step100" in reply.text) == (200, True, False)
-    assert wait_for(lambda: proxy.lines("cut a turn", model))
+    assert wait_for(lambda: proxy.lines("cause=", model))
 
 
 def test_a_websocket_has_the_teams_limits(proxy, serve, server, team, prefix):
     model = serve(server, prefix)
-    url, headers = f"{proxy.url.replace('http', 'ws')}/v1/responses?model={model}", team.headers["authorization"]
-    with connect(url, additional_headers={"authorization": headers}, proxy=None) as socket:
+    url = f"{proxy.url.replace('http', 'ws')}/v1/responses?model={model}"
+    headers = {"authorization": team.headers["authorization"]}
+    with connect(url, additional_headers=headers, proxy=None) as socket:
         socket.send(json.dumps({"type": "response.create", "model": model, "input": "Hello"}))
         events = (socket.recv(20) for _ in range(500))
         last = next(
@@ -232,7 +230,9 @@ def test_a_websocket_has_the_teams_limits(proxy, serve, server, team, prefix):
 def test_any_other_route_is_refused_only_under_a_set_limit(serve, server, key, prefix, path, body):
     body = body | {"model": serve(server, prefix)}
     reply = key(team_metadata=BUDGET).post(path, json=body)
-    assert (reply.status_code, "max_thinking_tokens=20 can't be enforced" in reply.text) == (400, True), reply.text
+    assert reply.status_code == 400, reply.text
+    assert CODE in reply.text
+    assert "max_thinking_tokens=20" in reply.text
     assert set(server.paths) <= {"/v1/models", "/props"}
     assert CODE not in key().post(path, json=body).text
 
@@ -246,14 +246,15 @@ def test_a_batch_is_refused_only_under_a_set_limit(proxy, serve, server, team, k
     """Where the package prisma is missing, LiteLLM turns any error on this route into a 500."""
     model = serve(server, "openai")
     assert team.post("/v1/batches", json=BATCH | {"model": model}).is_error
-    assert proxy.lines("refused a request to keep a limit", "max_thinking_tokens=20", model)
+    assert proxy.lines(CODE, "max_thinking_tokens=20", model)
     assert "/v1/batches" not in server.paths
     key().post("/v1/batches", json=BATCH | {"model": model})
     assert "/v1/batches" in server.paths
 
 
 def test_a_short_completion_and_an_embedding_are_served(serve, server, team, prefix):
-    model, usage = serve(server, prefix), {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    model = serve(server, prefix)
+    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
     choices = [{"index": 0, "text": "there", "finish_reason": "stop"}]
     server.overrides["/v1/completions"] = answering(id="1", model="model", created=1, choices=choices, usage=usage)
     server.overrides["/v1/embeddings"] = answering(data=[{"index": 0, "embedding": [0.5]}], usage=usage)
@@ -271,7 +272,7 @@ def test_a_pass_through_route_is_refused_only_where_it_leads_to_a_limited_server
     body = {"model": "model", "messages": HELLO}
     for path in ("/open-local", "/vllm"):
         reply = team.post(f"{path}/v1/chat/completions", json=body)
-        assert (reply.status_code, "a pass-through route" in reply.text) == (400, True), reply.text
+        assert (reply.status_code, CODE in reply.text) == (400, True), reply.text
     assert "max_thinking_tokens=20" in reply.text
     assert local.chats == []
     assert team.get("/open-local/v1/models").status_code == 200

@@ -13,9 +13,10 @@ import pytest
 
 from litellm_guards.prepare.mends.messages import GO_ON
 from litellm_guards.prepare.mends.parts import LEFT_OUT
-from litellm_guards.prepare.mends.results import RESULT
+from litellm_guards.prepare.mends.results import NOT_RUN, RESULT
 from litellm_guards.prepare.repeats import SENTENCE
 from rig import scripted
+from rig.dialogue import logged_turns
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import CHAT, error, failing
 from rig.fakes.relay import Relay
@@ -23,9 +24,14 @@ from rig.gguf_files import END
 from rig.llama import LlamaServer
 from rig.templates import template
 
-QWEN3, QWEN35, GEMMA2 = "Qwen-Qwen3-0.6B", "Qwen3.5-4B", "google-gemma-2-2b-it"
-NEMO, MINISTRAL = "mistralai-Mistral-Nemo-Instruct-2407", "mistralai-Ministral-3-14B-Reasoning-2512"
-GPT_OSS, LLAMA3, MINIMAX = "openai-gpt-oss-120b", "meta-llama-Llama-3.1-8B-Instruct", "MiniMax-M2"
+QWEN3 = "Qwen-Qwen3-0.6B"
+QWEN35 = "Qwen3.5-4B"
+GEMMA2 = "google-gemma-2-2b-it"
+NEMO = "mistralai-Mistral-Nemo-Instruct-2407"
+MINISTRAL = "mistralai-Ministral-3-14B-Reasoning-2512"
+GPT_OSS = "openai-gpt-oss-120b"
+LLAMA3 = "meta-llama-Llama-3.1-8B-Instruct"
+MINIMAX = "MiniMax-M2"
 # The real templates that refuse an effort need a newer llama-server than conda-forge's.
 THREE_EFFORTS = """
 {%- if reasoning_effort is defined and reasoning_effort not in ['xhigh', 'medium', 'low'] -%}
@@ -41,7 +47,8 @@ def write_projector(path, model):
     """The least that gives a model sight in llama.cpp: a vision encoder of Gemma 3's kind, all zeros."""
     reader = gguf.GGUFReader(model)
     out = int(next(tensor for tensor in reader.tensors if tensor.name == "token_embd.weight").shape[0])
-    width, writer = 32, gguf.GGUFWriter(path, "clip")
+    width = 32
+    writer = gguf.GGUFWriter(path, "clip")
     writer.add_bool("clip.has_vision_encoder", True)
     writer.add_string("clip.projector_type", "gemma3")
     sizes = {"image_size": 32, "patch_size": 8, "embedding_length": width, "feed_forward_length": width}
@@ -94,7 +101,8 @@ def said(*roles):
 
 
 def used_tool(api, call_id="call_0123456789"):
-    name, arguments = "remove", '{"path": "tmp"}'
+    name = "remove"
+    arguments = '{"path": "tmp"}'
     if api == "messages":
         use = {"type": "tool_use", "id": call_id, "name": name, "input": {"path": "tmp"}}
         result = {"type": "tool_result", "tool_use_id": call_id, "content": "busy"}
@@ -125,16 +133,17 @@ def png(shade=0):
 
 
 def attached(api, data, media_type="image/png"):
-    encoded, is_image = base64.b64encode(data).decode(), media_type.startswith("image/")
+    encoded = base64.b64encode(data).decode()
+    is_image = media_type.startswith("image/")
     url = f"data:{media_type};base64,{encoded}"
     if api == "messages":
         source = {"type": "base64", "media_type": media_type, "data": encoded}
         return {"type": "image" if is_image else "document", "source": source}
     if api == "responses":
         return {"type": "input_image", "image_url": url} if is_image else {"type": "input_file", "file_data": url}
-    return (
-        {"type": "image_url", "image_url": {"url": url}} if is_image else {"type": "file", "file": {"file_data": url}}
-    )
+    if is_image:
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"file_data": url}}
 
 
 def words(api, text):
@@ -304,7 +313,7 @@ def test_a_call_that_the_user_interrupted_gets_a_result(proxy, watched):
     reply = proxy.ask(model, [*said("user"), called("a"), *said("user")])
     assert reply.error is None
     assert "lone_call" in reply.headers["x-guards-mends"]
-    assert "(This call was not run.)" in str(relay.chats[-1])
+    assert NOT_RUN in str(relay.chats[-1])
 
 
 def test_a_template_that_takes_the_history_gets_it_as_it_is(proxy, watched):
@@ -320,7 +329,8 @@ def test_a_mend_is_remembered_and_the_next_prompt_starts_as_this_one_did(proxy, 
     model, relay = watched(NEMO)
     history = [*said("system", "user", "system"), *used_tool("chat")]
     assert proxy.ask(model, history, tools=True).text == ANSWER
-    tries, first = len(relay.chats), relay.chats[-1]["messages"]
+    tries = len(relay.chats)
+    first = relay.chats[-1]["messages"]
     assert proxy.ask(model, [*history, *used_tool("chat", "call_2")], tools=True).text == ANSWER
     assert len(relay.chats) == tries + 1
     assert relay.chats[-1]["messages"][: len(first)] == first
@@ -368,15 +378,15 @@ def test_a_gateway_that_refuses_stream_options_is_sent_none(proxy, serve, own, a
 
 
 def test_where_a_mend_does_not_help_the_client_gets_the_first_refusal(proxy, serve, own, stream):
-    server, history = own(FakeServer()), said("user", "system")
+    server = own(FakeServer())
+    history = said("user", "system")
     server.refusal = lambda body: error(
         400, "System message must be at the beginning." if "system" in roles(body) else "No."
     )
     model = serve(server)
     reply = proxy.ask(model, history, stream=stream)
     assert (reply.status, "must be at the beginning" in reply.error["message"], len(server.chats)) == (400, True, 4)
-    turns = map(json.loads, (proxy.folder / "turns.jsonl").read_text().splitlines())
-    assert [turn["mends"] for turn in turns if turn["model"] == model] == [[]]
+    assert [turn["mends"] for turn in logged_turns(proxy, model, 1)] == [[]]
     server.refusal = lambda body: None
     assert proxy.ask(model, history, stream=stream).text == "It is done."
     assert server.chats[-1]["messages"] == history

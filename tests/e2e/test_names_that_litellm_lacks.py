@@ -1,6 +1,5 @@
 """Takes away each name that the guard uses of LiteLLM, one at a time, in a running proxy."""
 
-import httpx
 import pytest
 
 from litellm_guards.planning.set_limits import CODE
@@ -10,7 +9,8 @@ from rig.fakes.script import Finish, say
 from rig.proxy import SPY, Proxy, config, deployment
 from rig.turns import ask
 
-WHOLE, CUT = "a b c d e f", "a b c"
+WHOLE = "a b c d e f"
+CUT = "a b c"
 HELLO = [{"role": "user", "content": "Hello"}]
 LIMIT = {"guards": {"max_output_tokens": 3}}
 KEYS = {
@@ -38,10 +38,7 @@ def proxy():
 
 @pytest.fixture(scope="module")
 def keys(proxy):
-    clients = {}
-    for name, fields in KEYS.items():
-        headers = {"authorization": f"Bearer {proxy.http.post('/spy/keys', json=fields).json()}"}
-        clients[name] = httpx.Client(base_url=proxy.url, headers=headers, timeout=60, trust_env=False)
+    clients = {name: proxy.client_with_key(**fields) for name, fields in KEYS.items()}
     yield clients
     for client in clients.values():
         client.close()

@@ -35,14 +35,12 @@ def test_a_short_limit_that_fits_is_served(proxy, serve, small):
 
 
 def test_an_overflow_falls_back_and_is_fitted_afresh(proxy, serve, small, thinker, api, stream, prefix):
-    first, second = serve(small, prefix), serve(thinker, prefix)
+    first = serve(small, prefix)
+    second = serve(thinker, prefix)
     fallbacks = [{first: [second]}]
     reply = proxy.ask(first, " the" * 3000, api=api, stream=stream, limit=20000, context_window_fallbacks=fallbacks)
-    assert (reply.text, reply.header("context-window"), reply.header("max-output-tokens")) == (
-        ANSWER_TEXT,
-        40192,
-        20000,
-    )
+    assert reply.text == ANSWER_TEXT
+    assert (reply.header("context-window"), reply.header("max-output-tokens")) == (40192, 20000)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +82,8 @@ def test_a_prompt_that_plainly_fits_is_not_counted(proxy, serve, own, thinker):
 
 def test_a_conversations_next_turn_counts_only_what_is_new(proxy, serve, own, thinker):
     relay = own(Relay(thinker.url))
-    model, messages = serve(relay), [{"role": "user", "content": " the" * 12000}]
+    model = serve(relay)
+    messages = [{"role": "user", "content": " the" * 12000}]
     proxy.ask(model, messages, tools=True)
     relay.received.clear()
     messages += [{"role": "assistant", "content": ANSWER_TEXT}, {"role": "user", "content": "And 漢字?"}]

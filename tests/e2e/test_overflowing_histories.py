@@ -7,14 +7,14 @@ from rig.fakes.engines import FakeLlama, FakeVllm
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import error
 from rig.fakes.script import Finish, in_turn, say
-from rig.history import OPENING, on_api, results_in, step, text_of
+from rig.history import OPENING, on_api, results_in, step, steps, text_of
 
 WINDOW = 8192
 LARGE_STEP = [*OPENING, *step(1, text_of(100)), *step(2, *[text_of(3000)] * 3)]
 
 
 def small_steps(count, tokens=500):
-    return [*OPENING, *(message for number in range(count) for message in step(number, text_of(tokens)))]
+    return [*OPENING, *steps(count, text_of(tokens))]
 
 
 def mends(reply):

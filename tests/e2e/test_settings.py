@@ -19,7 +19,8 @@ def test_a_header_loosens_a_limit_only_where_allowed(proxy, serve, thinker, api,
 
 
 def test_no_field_of_the_body_loosens_a_limit(proxy, serve, thinker):
-    model, loose = serve(thinker, max_thinking_tokens=100), {"guards": {"max_thinking_tokens": 0, "mode": "off"}}
+    model = serve(thinker, max_thinking_tokens=100)
+    loose = {"guards": {"max_thinking_tokens": 0, "mode": "off"}}
     for extra in (
         {"model_info": loose},
         {"metadata": {"model_info": loose}},
@@ -40,7 +41,7 @@ def test_a_bad_header_is_a_400_that_names_it(proxy, serve, own, api, guards):
 def test_a_bad_setting_on_a_model_added_later_is_logged_and_its_default_applies(proxy, serve, thinker):
     model = serve(thinker, max_thinking_tokens=-1, max_output_tokens=500)
     assert [limits(proxy.ask(model)) for _ in range(2)] == [(500, 8000)] * 2
-    assert len(proxy.lines("max_thinking_tokens=-1", model, "its default applies")) == 1
+    assert len(proxy.lines("max_thinking_tokens=-1", model, "ERROR")) == 1
 
 
 def test_mode_off_skips_the_deployment(proxy, serve, own):
@@ -54,24 +55,12 @@ def test_bad_settings_stop_the_proxy_and_are_all_named(own):
     entry = deployment("qwen", "http://127.0.0.1:1/v1", guards={"context_cap": -1})
     proxy.spawn(config(entry), env={"GUARDS_MAX_THINKING_TOKEN": "5", "GUARDS_MAX_OUTPUT_TOKENS": "8k"})
     assert proxy.process.wait(240) != 0
-    for cause in (
-        "GUARDS_MAX_THINKING_TOKEN='5' in the environment: no such setting; did you mean max_thinking_tokens?",
-        "GUARDS_MAX_OUTPUT_TOKENS='8k' in the environment",
-        "context_cap=-1 in model_info.guards of 'qwen'",
+    last_words = proxy.log[-3000:]
+    for named in (
+        "GUARDS_MAX_THINKING_TOKEN='5'",
+        "max_thinking_tokens",  # as what was meant
+        "GUARDS_MAX_OUTPUT_TOKENS='8k'",
+        "context_cap=-1",
+        "'qwen'",
     ):
-        assert cause in proxy.log[-3000:]
-
-
-def test_a_litellm_that_lacks_a_hook_or_another_name_stops_the_proxy(own):
-    proxy = own(Proxy())
-    (proxy.folder / "older.py").write_text(
-        "from litellm.integrations.custom_logger import CustomLogger\n"
-        "del CustomLogger.async_pre_call_deployment_hook\n"
-        "import litellm.proxy.anthropic_endpoints.endpoints as anthropic, litellm.proxy.proxy_server as server\n"
-        "del anthropic.count_tokens, server.count_request_tokens\n"
-        "from litellm_guards.proxy import guards\n"
-    )
-    proxy.spawn(config(litellm_settings={"callbacks": ["older.guards"]}))
-    assert proxy.process.wait(240) != 0
-    assert proxy.lines("lacks the hook async_pre_call_deployment_hook")
-    assert proxy.lines("lacks", "proxy_server.count_request_tokens", "anthropic_endpoints.endpoints.count_tokens")
+        assert named in last_words

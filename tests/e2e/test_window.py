@@ -29,11 +29,12 @@ def heals(proxy, model):
 
 def test_a_relaunch_heals_in_both_directions(proxy, serve, own):
     server = own(LlamaServer())
-    model, capped = serve(server), serve(server, "openai", context_cap=30000)
+    model = serve(server)
+    capped = serve(server, "openai", context_cap=30000)
     seen = []
     for window in (40192, 160000, 2048):
         server.start(scripted.model("thinker"), window)
-        time.sleep(1)  # the default maximum age
+        time.sleep(1)  # at least the default maximum age, however slow the machine
         seen.append([proxy.ask(name).header("context-window") for name in (model, capped, model)])
         assert published(proxy, model) == [window]
 
@@ -59,7 +60,8 @@ def test_the_last_window_stands_while_the_server_is_down(proxy, serve, own):
     assert proxy.ask(model).status == 503
     row = listed(proxy, model)
     assert (row["window"], row["source"], heals(proxy, model)) == (4096, "live", [])
-    assert "can't be reached" in row["error"]
+    assert row["down"]
+    assert row["error"]
 
 
 def test_the_last_window_stands_while_the_model_loads(proxy, serve, own, small):

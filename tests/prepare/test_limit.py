@@ -13,7 +13,8 @@ asks = st.builds(Ask, st.none() | tokens, st.just(0) | tokens, st.integers(0, 50
 
 @given(asks, tokens, tokens)
 def test_a_counted_prompt_gets_the_least_of_the_three_or_is_refused(ask, window, prompt):
-    fitted, room = fit(ask, window, Prompt(prompt, Basis.COUNTED), Traits()), window - prompt
+    fitted = fit(ask, window, Prompt(prompt, Basis.COUNTED), Traits())
+    room = window - prompt
     wishes = list(filter(None, [ask.client_limit, ask.cap]))
     if room < max(min([ask.min_room, *wishes]), 1):
         assert isinstance(fitted, Overflow)

@@ -132,7 +132,8 @@ def test_arguments_become_an_object(sent, passes):
 
 
 def test_a_quoted_token_is_spaced_only_where_it_is_refused():
-    quoted, refusal = "<|channel|>final<|message|>", "a message containing <|channel|> tags in the content field."
+    quoted = "<|channel|>final<|message|>"
+    refusal = "a message containing <|channel|> tags in the content field."
     after = mended(history(f"u {quoted}", f"a {quoted} <|channel|>"), refusal)
     assert after == history(f"u {quoted}", "a < |channel| >final< |message| > <|channel|>")
     after = mended(with_parts(text("a <image>")), "Text block contains image placeholder <image>. Images should be")
@@ -151,7 +152,9 @@ def with_parts(*parts, role="tool"):
     return {"messages": [{"role": role, "content": list(parts)}]}
 
 
-PNG, TORN, WEBP = image(b"\x89PNG..IEND"), image(b"\x89PNG.."), image(b"RIFF....WEBP")
+PNG = image(b"\x89PNG..IEND")
+TORN = image(b"\x89PNG..")
+WEBP = image(b"RIFF....WEBP")
 NO_IMAGE = text(LEFT_OUT.format("An image"))
 
 

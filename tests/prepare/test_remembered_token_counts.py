@@ -2,13 +2,15 @@ import pytest
 
 from litellm_guards.prepare.memory import CAPACITY, PromptMemory, digests
 
-USER, TOOL = {"role": "user", "content": "Go"}, {"role": "tool", "content": "Done"}
+USER = {"role": "user", "content": "Go"}
+TOOL = {"role": "tool", "content": "Done"}
 SAID = {"role": "assistant", "content": "Yes"}
 MUSED = SAID | {"reasoning_content": "Hm"}
 
 
 def recall(old, new, **changes):
-    memory, body = PromptMemory(), {"model": "m", "messages": old, "max_tokens": 5}
+    memory = PromptMemory()
+    body = {"model": "m", "messages": old, "max_tokens": 5}
     memory.remember(digests(body)[-1], 1000)
     later = body | {"messages": old + new} | changes
     return memory.recall(later, digests(later))

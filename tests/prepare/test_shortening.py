@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from litellm_guards.prepare import estimate
 from litellm_guards.prepare.large_steps import shorten_large_steps
 from litellm_guards.prepare.shortening import Shortenings
-from rig.history import OPENING, results_in, step, text_of
+from rig.history import OPENING, results_in, step, steps, text_of
 
 WINDOW = 8192
 QUARTER = WINDOW // 4
@@ -52,7 +52,7 @@ def test_the_long_results_of_a_large_step_share_a_quarter_and_keep_both_ends():
 
 
 def test_steps_that_are_only_large_together_stay_whole():
-    messages = [*OPENING, *(message for number in range(9) for message in step(number, text_of(QUARTER - 200)))]
+    messages = [*OPENING, *steps(9, text_of(QUARTER - 200))]
     assert forms(messages, may_clear=False) == []
 
 
@@ -99,7 +99,7 @@ def test_a_growing_history_keeps_its_start_for_many_turns_however_wrong_the_esti
 
 
 def test_a_server_that_cannot_count_is_asked_a_few_times_at_most():
-    messages = [*OPENING, *(message for number in range(120) for message in step(number, text_of(900)))]
+    messages = [*OPENING, *steps(120, text_of(900))]
     sizes = [tokens(form.messages) for form in forms(messages, count=lambda _: None)]
     assert 1 <= len(sizes) <= 4
     assert sizes == sorted(set(sizes), reverse=True)

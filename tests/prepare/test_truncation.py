@@ -5,12 +5,12 @@ from litellm_guards.prepare.truncation import least_tokens
 from rig import ROOT
 
 
-@pytest.mark.parametrize("path", ["README.md", "litellm_guards/turn.py", "litellm_guards/client/pi/guards.ts"])
+@pytest.mark.parametrize("path", ["README.md", "litellm_guards/store.py", "litellm_guards/client/pi/guards.ts"])
 def test_it_is_below_a_real_count_and_near_enough_to_show_6000_tokens_in_4096(path):
     text = (ROOT / path).read_text()
-    assert (
-        4096 / 6000 < least_tokens({"messages": [{"role": "user", "content": text}]}) / len(encoding.encode(text)) < 1
-    )
+    least = least_tokens({"messages": [{"role": "user", "content": text}]})
+    real = len(encoding.encode(text))
+    assert 4096 / 6000 < least / real < 1
 
 
 def test_what_a_template_may_drop_is_not_counted():

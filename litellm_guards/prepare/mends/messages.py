@@ -218,7 +218,7 @@ _NO_OBJECT = (
 )
 
 # The smaller change comes first: a refusal gets the first of its mends that changes the history.
-_RESHAPES = (
+RESHAPES = (
     Reshape("system_message", _one_system_message, f"{_LATE_SYSTEM}|{_UNKNOWN_ROLE}|{_NO_SYSTEM}|{_ALTERNATE}"),
     Reshape("developer_role", _no_developer_role, f"{_UNKNOWN_ROLE}|{_ALTERNATE}"),
     Reshape("system_role", _no_system_role, _NO_SYSTEM),
@@ -242,4 +242,4 @@ _RESHAPES = (
 
 
 def mends(_body: Json, refusal: str) -> Iterator[Reshape]:
-    return (reshape for reshape in _RESHAPES if re.search(reshape.refusal, refusal, re.IGNORECASE))
+    return (reshape for reshape in RESHAPES if re.search(reshape.refusal, refusal, re.IGNORECASE))

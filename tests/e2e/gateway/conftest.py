@@ -1,9 +1,7 @@
 """A team's gateway: one proxy with keys, teams, aliases and tags, which stands in for the shared one in this folder."""
 
 import json
-from contextlib import ExitStack
 
-import httpx
 import pytest
 
 from rig.proxy import Proxy, config
@@ -33,19 +31,6 @@ def proxy():
         assert proxy.lines("NOT guarded") == proxy.lines("was never") == proxy.lines("Unclosed") == []
         used_by_the_spy = {"delete_deployment", "upsert_deployment"}
         assert set(proxy.http.get("/spy/deprecated").json()) <= used_by_the_spy
-
-
-@pytest.fixture
-def key(proxy):
-    """Makes a virtual key with these fields of LiteLLM's, and returns a client that sends it."""
-    with ExitStack() as stack:
-
-        def key(**fields):
-            headers = {"authorization": f"Bearer {proxy.http.post('/spy/keys', json=fields).json()}"}
-            client = httpx.Client(base_url=proxy.url, headers=headers, timeout=60, verify=False, trust_env=False)
-            return stack.enter_context(client)
-
-        yield key
 
 
 @pytest.fixture

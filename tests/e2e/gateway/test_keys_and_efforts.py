@@ -54,7 +54,8 @@ def test_no_key_team_effort_or_header_loosens_a_limit(serve, own, key, loose):
 
 
 def test_a_body_cannot_stand_in_for_its_key(serve, own, key, api):
-    model, held = serve(own(FakeLlama())), key(metadata=budget(50))
+    model = serve(own(FakeLlama()))
+    held = key(metadata=budget(50))
     forged = dict.fromkeys(("user_api_key_metadata", "user_api_key_team_metadata"), budget(0))
     forged["user_api_key_auth"] = {"metadata": budget(0)}
     for name in ("metadata", "litellm_metadata"):
@@ -63,7 +64,8 @@ def test_a_body_cannot_stand_in_for_its_key(serve, own, key, api):
 
 
 def test_a_keys_limit_holds_on_a_route_that_litellm_turns_into_chat(serve, own, key, turns):
-    model, body = serve(own(FakeLlama())), {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
+    model = serve(own(FakeLlama()))
+    body = {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
     bad_header = {"x-guards-max-repeats": "many"}
     key(metadata=budget(50)).post(f"/v1beta/models/{model}:generateContent", json=body, headers=bad_header)
     assert [line["budget"] for line in turns(model)] == [50]
@@ -74,8 +76,9 @@ def test_a_keys_bad_setting_is_logged_once_and_ignored(proxy, serve, own, key):
     guards = {"max_thinking_tokens": "8k", "mode": "off", "max_output_tokens": 70}
     careless = key(key_alias="care\nless", metadata={"guards": guards}, team_id="t9", team_metadata={"guards": False})
     assert [limits(ask(careless, model)) for _ in range(2)] == [(70, 7000)] * 2
-    for cause in ("max_thinking_tokens='8k' in metadata.guards of the key 'care\\nless'", "mode='off'", "team 't9'"):
-        assert len(proxy.lines(cause, "it is ignored")) == 1
+    assert len(proxy.lines("ERROR", "max_thinking_tokens='8k'", "'care\\nless'")) == 1
+    assert len(proxy.lines("ERROR", "mode='off'")) == 1
+    assert len(proxy.lines("ERROR", "'t9'")) == 1
 
 
 def test_no_setting_crosses_between_concurrent_requests(serve, ruminator, key, turns):
@@ -88,7 +91,8 @@ def test_no_setting_crosses_between_concurrent_requests(serve, ruminator, key, t
         (key(key_alias="40"), {}),
     ]
     with ThreadPoolExecutor(15) as pool:
-        replies = list(pool.map(lambda asker: ask(asker[0], model, stream=True, **asker[1]), askers * 3))
+        asking = [pool.submit(ask, client, model, stream=True, **extra) for client, extra in askers * 3]
+    replies = [future.result() for future in asking]
     assert [reply.report["used"] for reply in replies] == [10, 15, 20, 30, 40] * 3
     assert [line["key_alias"] == str(line["budget"]) for line in turns(model)] == [True] * 15
 

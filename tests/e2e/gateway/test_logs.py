@@ -32,7 +32,8 @@ def test_a_rescue_and_a_mend_are_there_too(proxy, serve, own, turns, api, stream
     server.refusal = lambda body: error(400, "Unknown parameter: stream_options") if "stream_options" in body else None
     model = serve(server)
     assert proxy.ask(model, api=api, stream=stream, tools=True).calls
-    [metadata], [line] = logged(proxy, model), turns(model)
+    [metadata] = logged(proxy, model)
+    [line] = turns(model)
     assert metadata["guards"].items() <= line.items()
     assert (line["cause"], line["action"], line["mends"]) == ("leaked_call", "answered", ["stream_options"])
 
@@ -47,14 +48,16 @@ def test_a_cut_before_a_rescue_is_kept(proxy, serve, own, turns):
 def test_a_failed_attempt_shows_its_cut_and_its_fallback_does_not(proxy, serve, own, api):
     serve(own(FakeLlama([*muse(3), Pause(30)])), name="fails", max_silence_seconds=0.2)
     serve(own(FakeLlama()), name="spare")
-    failures, successes = len(proxy.logs("fails")), len(proxy.logs("spare"))
+    failures = len(proxy.logs("fails"))
+    successes = len(proxy.logs("spare"))
     assert proxy.ask("fails", api=api).text == "It is done."
     assert logged(proxy, "spare", successes + 1)[-1] is None
     assert logged(proxy, "fails", failures + 1)[-1]["guards"]["cause"] == "stall"
 
 
 def test_a_keys_own_entries_stay_and_its_next_turn_shows_no_cut(proxy, serve, thinker, key, api):
-    model, tagged = serve(thinker), key(metadata={"spend_logs_metadata": {"owner": "lab"}})
+    model = serve(thinker)
+    tagged = key(metadata={"spend_logs_metadata": {"owner": "lab"}})
     ask(tagged, model, api=api, guards={"max_thinking_tokens": 1})
     logged(proxy, model)
     ask(tagged, model, api=api)
@@ -77,6 +80,6 @@ def test_each_line_about_a_turn_ends_in_its_call_id(proxy, serve, own, api, stre
     server.refusal = lambda body: error(422, "not with a prefill") if "continue_final_message" in body else None
     model = serve(server, max_thinking_tokens=5, on_thinking_cut="answer")
     call_id = proxy.ask(model, api=api, stream=stream).headers["x-litellm-call-id"]
-    for words in ("later generation", "cut a turn"):
-        [line] = proxy.lines(model, words)
+    for mark in ("later generation", "cause=thinking_budget"):  # the refused retry, and the cut
+        [line] = proxy.lines(model, mark)
         assert line.endswith(f"({model}) call_id={call_id}")

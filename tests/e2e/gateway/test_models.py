@@ -41,7 +41,8 @@ def test_a_row_has_the_callers_own_limits(serve, own, key):
 
 
 def test_a_sync_sets_a_model_up_again_only_if_it_was_edited(proxy, serve, own, request):
-    first, second = own(FakeLlama(window=5000)), own(FakeLlama(window=6000))
+    first = own(FakeLlama(window=5000))
+    second = own(FakeLlama(window=6000))
     request.addfinalizer(lambda: proxy.remove("stored"))
 
     def sync(server, **info):

@@ -108,12 +108,14 @@ def sent_by(client, server, model, request):
 
 
 def test_the_cases_cover_each_reshaping_of_a_history():
-    assert {reshape.name for reshape in messages._RESHAPES} <= {name for name, _, _ in MENDED}
+    assert {reshape.name for reshape in messages.RESHAPES} <= {name for name, _, _ in MENDED}
 
 
 @pytest.mark.parametrize(("mend", "refusal", "request_"), MENDED, ids=[case[0] for case in MENDED])
 def test_a_mend_holds_for_the_key_that_needed_it_and_for_no_other(serve, own, key, mend, refusal, request_):
-    server, teacher, bystander = own(Moody()), key(), key()
+    server = own(Moody())
+    teacher = key()
+    bystander = key()
     model = serve(server)
     before = sent_by(bystander, server, model, request_)
 
@@ -126,8 +128,11 @@ def test_a_mend_holds_for_the_key_that_needed_it_and_for_no_other(serve, own, ke
 
 
 def test_whatever_one_key_is_refused_for_the_requests_of_another_stay_the_same(serve, own, key):
-    server, noisy, bystander = own(Moody()), key(), key()
-    model, chance = serve(server), random.Random(26)
+    server = own(Moody())
+    noisy = key()
+    bystander = key()
+    model = serve(server)
+    chance = random.Random(26)
     requests = [{"stream": chance.random() < 0.5} | request for _, _, request in MENDED]
     before = [sent_by(bystander, server, model, request) for request in requests]
 
@@ -145,7 +150,9 @@ def test_whatever_one_key_is_refused_for_the_requests_of_another_stay_the_same(s
 
 
 def test_a_window_that_only_a_refusal_names_holds_for_that_key(serve, own, key):
-    server, teacher, bystander = own(Moody()), key(), key()
+    server = own(Moody())
+    teacher = key()
+    bystander = key()
     model = serve(server)
     server.refusals = ["request (30 tokens) exceeds the available context size (4096 tokens)"]
     ask(teacher, model, limit=5000)
@@ -156,7 +163,9 @@ def test_a_window_that_only_a_refusal_names_holds_for_that_key(serve, own, key):
 
 
 def test_words_that_the_real_server_only_quotes_teach_nobody(serve, own, key, thinker):
-    relay, careless, bystander = own(Relay(thinker.url)), key(), key()
+    relay = own(Relay(thinker.url))
+    careless = key()
+    bystander = key()
     model = serve(relay)
     broken = tool({"type": "dict", "description": "System role not supported"})
     assert ask(careless, model, said("system", "user"), tools=broken).headers["x-guards-mends"] == "schema"
@@ -166,7 +175,8 @@ def test_words_that_the_real_server_only_quotes_teach_nobody(serve, own, key, th
 
 
 def test_a_refusal_that_passes_by_itself_teaches_nobody(serve, own, key, stream):
-    server, unlucky = own(Moody()), key()
+    server = own(Moody())
+    unlucky = key()
     model = serve(server)
     [healthy] = sent_by(unlucky, server, model, {"stream": stream})
     server.refusals = ["Something is wrong"]
@@ -179,7 +189,10 @@ def test_a_replica_that_hangs_up_on_one_key_still_serves_the_others(serve, own, 
         request.transport.close()
         return error(500, "unheard")
 
-    first, second, unlucky, bystander = own(FakeLlama()), own(FakeLlama()), key(), key()
+    first = own(FakeLlama())
+    second = own(FakeLlama())
+    unlucky = key()
+    bystander = key()
     model = serve(first, params={"weight": 1})
     serve(second, name=model, params={"weight": 0})
     first.overrides[CHAT] = hang_up

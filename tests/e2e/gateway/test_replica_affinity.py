@@ -17,14 +17,15 @@ def replicas(own):
 @pytest.fixture
 def group(serve, proxy, replicas):
     """Serves both under one name, and sets which of them LiteLLM picks whenever it is offered both."""
-    names = []
+    name = None
 
     def group(favourite=None, params=({}, {}), **guards):
+        nonlocal name
         for at, server in enumerate(replicas):
             weight = {"weight": 10**9 if at == favourite else 1}
             info = {"id": f"replica-{server.url}"}
-            names.append(serve(server, name=next(iter(names), None), params=weight | params[at], info=info, **guards))
-        return names[0]
+            name = serve(server, name=name, params=weight | params[at], info=info, **guards)
+        return name
 
     return group
 
@@ -85,14 +86,14 @@ def test_it_moves_when_its_replica_has_no_room_and_then_stays(proxy, group, repl
     assert served(replicas) == [2, 2]
 
 
-@pytest.mark.parametrize("retries", [0, 1], ids=["the client's", "LiteLLM's"])
-def test_a_retry_may_go_elsewhere_and_the_conversation_follows(proxy, group, replicas, retries):
+@pytest.mark.parametrize(("retries", "statuses"), [(0, [500, 200]), (1, [200])], ids=["the client's", "LiteLLM's"])
+def test_a_retry_may_go_elsewhere_and_the_conversation_follows(proxy, group, replicas, retries, statuses):
     dialogue = Dialogue(proxy.http, group(favourite=0))
     dialogue.say()
     group(favourite=1)
     replicas[0].overrides[CHAT] = failing(500)
-    statuses = [dialogue.say("Go on.", num_retries=retries).status for _ in range(2 - retries)]
-    assert statuses == [500, 200][retries:]
+    for status in statuses:
+        assert dialogue.say("Go on.", num_retries=retries).status == status
     replicas[0].overrides.clear()
     group(favourite=0)
     dialogue.say()

@@ -31,7 +31,8 @@ def test_a_long_prompt_goes_where_there_is_room_and_a_short_one_anywhere(proxy, 
 
 
 def test_litellms_own_strategy_still_shares_out_short_prompts(proxy, serve, own):
-    narrow, wide = own(FakeVllm(window=4096)), own(FakeVllm(window=65536))
+    narrow = own(FakeVllm(window=4096))
+    wide = own(FakeVllm(window=65536))
     model = serve(wide, name=serve(narrow))
     assert {proxy.ask(model, LONG).header("context-window") for _ in range(10)} == {65536}
     assert any(proxy.ask(model).header("context-window") == 4096 for _ in range(40))
@@ -39,11 +40,11 @@ def test_litellms_own_strategy_still_shares_out_short_prompts(proxy, serve, own)
 
 
 def test_the_choice_is_exact_to_the_token(proxy, serve, group, own, api, prefix):
-    asked = {
-        "api": api,
-        "tools": True,
-        {"messages": "system", "responses": "instructions"}.get(api, "user"): "Be brief",
-    }
+    asked = {"api": api, "tools": True}
+    if api == "messages":
+        asked["system"] = "Be brief"
+    if api == "responses":
+        asked["instructions"] = "Be brief"
     wide = own(FakeLlama(window=4096))
     prompt = proxy.ask(serve(wide, prefix), **asked).header("prompt-tokens")
     narrow = own(FakeLlama(window=prompt + 256))
@@ -60,7 +61,8 @@ def test_a_starved_limit_is_routed_by_the_room_that_it_is_lifted_to(proxy, group
 
 def test_a_prompt_that_fits_nowhere_is_refused_by_the_widest(proxy, group, own):
     model = group(own(FakeLlama(window=1000)), own(FakeLlama(window=4096)))
-    assert "> 4096 maximum" in proxy.ask(model, LONG).error["message"]
+    reply = proxy.ask(model, LONG)
+    assert (reply.error["code"], reply.header("context-window")) == ("context_length_exceeded", 4096)
 
 
 def test_a_wider_window_is_passed_over_where_its_tokenizer_needs_more(proxy, group, own):
@@ -81,7 +83,8 @@ def test_a_group_with_equal_windows_is_asked_nothing_more(proxy, group, own):
 
 
 def test_a_replica_relaunched_with_less_is_passed_over_at_once(proxy, group, own):
-    first, second = own(FakeLlama(window=65536)), own(FakeLlama(window=65536))
+    first = own(FakeLlama(window=65536))
+    second = own(FakeLlama(window=65536))
     model = group(first, second, window_max_age_seconds=0)
     assert proxy.ask(model, LONG).text == DONE
     first.window = 4096
@@ -90,7 +93,8 @@ def test_a_replica_relaunched_with_less_is_passed_over_at_once(proxy, group, own
 
 
 def test_with_no_count_an_estimate_decides(proxy, serve, own):
-    narrow, wide = own(FakeServer()), own(FakeServer())
+    narrow = own(FakeServer())
+    wide = own(FakeServer())
     model = serve(narrow, params={"weight": 10**9}, info={"max_input_tokens": 4096})
     serve(wide, name=model, params={"weight": 1}, info={"max_input_tokens": 65536})
     assert [proxy.ask(model, prompt).header("context-window") for prompt in (LONG, "Hello")] == [65536, 4096]
@@ -105,7 +109,8 @@ def test_a_deployment_that_we_do_not_guard_may_have_room(proxy, serve, own):
 def test_a_server_that_was_never_reached_is_not_taken_to_have_room(proxy, group, own):
     down = own(FakeLlama())
     down.overrides |= dict.fromkeys(("/v1/models", CHAT), failing(503))
-    assert "> 4096 maximum" in proxy.ask(group(own(FakeLlama(window=4096)), down), LONG).error["message"]
+    reply = proxy.ask(group(own(FakeLlama(window=4096)), down), LONG)
+    assert (reply.error["code"], reply.header("context-window")) == ("context_length_exceeded", 4096)
 
 
 @pytest.mark.parametrize("guards", [{"route_by_window": False}, {"mode": "observe"}], ids=str)
@@ -128,7 +133,8 @@ def test_a_later_order_serves_what_the_first_has_no_room_for(proxy, serve, own):
 
 def test_a_hosted_standby_does_not_get_a_prompt_that_overflows(proxy, serve, own):
     model = serve(own(FakeLlama(window=4096)), params={"order": 1})
-    serve(hosted := own(FakeLlama()), name=model, params={"order": 2}, mode="off")
+    hosted = own(FakeLlama())
+    serve(hosted, name=model, params={"order": 2}, mode="off")
     assert proxy.ask(model, LONG).error["code"] == "context_length_exceeded"
     assert hosted.chats == []
 
@@ -137,14 +143,13 @@ def test_tags_are_left_a_deployment_to_choose(proxy, serve, own):
     model = serve(own(FakeLlama(window=4096)), params={"tags": ["free", "any"], "weight": 10**9})
     serve(own(FakeLlama(window=65536)), name=model, params={"tags": ["paid", "any"], "weight": 1})
     replies = [proxy.ask(model, LONG, metadata={"tags": tags}) for tags in (["free"], ["!paid"], ["any"], [])]
-    assert [(reply.status, reply.header("context-window")) for reply in replies] == [
-        *[(400, 4096)] * 2,
-        *[(200, 65536)] * 2,
-    ]
+    assert [reply.status for reply in replies] == [400, 400, 200, 200]
+    assert [reply.header("context-window") for reply in replies] == [4096, 4096, 65536, 65536]
 
 
 def test_measuring_a_request_logs_no_call_and_sends_none(proxy, group, own, api):
-    narrow, wide = own(FakeLlama(window=4096)), own(FakeLlama(window=65536))
+    narrow = own(FakeLlama(window=4096))
+    wide = own(FakeLlama(window=65536))
     model = group(narrow, wide)
     before = len(proxy.logs())
     proxy.ask(model, LONG, api=api)

@@ -32,7 +32,8 @@ def test_a_turn_is_seen_in_each_phase_and_then_as_the_turn_log_has_it(proxy, ser
             wait_for(lambda phase=phase: [turn["phase"] for turn in listed(proxy.http, model)] == [phase])
             assert listed(proxy.http, model)[0]["finish_reason"] is None
             go_on.release()
-    [turn], [line] = listed(proxy.http, model), turns(model)
+    [turn] = listed(proxy.http, model)
+    [line] = turns(model)
     assert (turn["phase"], turn["call_id"]) == ("ended", reply.result().headers["x-litellm-call-id"])
     assert (turn | {"time": line["time"]}).items() >= line.items()
     assert [word for word in ("private", "remove", "sk-") if word in str(turn)] == []
@@ -49,7 +50,8 @@ def test_an_admin_sees_all_and_another_key_its_own(proxy, serve, thinker, key):
 
 
 def test_each_event_is_a_fresh_listing_of_the_keys_own_turns(proxy, serve, thinker, key):
-    model, client = serve(thinker), key()
+    model = serve(thinker)
+    client = key()
     proxy.ask(model)
     with client.stream("GET", "/guards/turns?events=10") as response:
         listings = (json.loads(line.removeprefix("data: "))["turns"] for line in response.iter_lines() if line)
