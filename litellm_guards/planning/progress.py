@@ -1,3 +1,0 @@
-from litellm_guards.planning.attempt import Progress
-
-__all__ = ["Progress"]

@@ -1,3 +1,0 @@
-from litellm_guards.planning.measure import truncated
-
-__all__ = ["truncated"]
