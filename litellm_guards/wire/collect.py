@@ -53,6 +53,9 @@ class Collector:
     def retract(self) -> None:
         self._join = Join()
 
+    def finish(self, finish_reason: str) -> str:
+        return finish_reason
+
     def reply(self, ending: Ending) -> Json:
         total = self._join.total()
         choice: Json = {"index": 0}

@@ -34,6 +34,9 @@ class Client(Protocol):
     def retract(self) -> None:
         """Drop what has been added and has not gone out."""
 
+    def finish(self, finish_reason: str) -> str:
+        """No more deltas will come. Return the finish reason that goes with what the client gets."""
+
 
 class Driver:
     """Does the I/O that a `Turn` asks for, and decides nothing. Its owner calls `pull` until there is an `ending`.
@@ -115,8 +118,9 @@ class Driver:
             case Generate():
                 await self._generate(move)
             case End():
-                self.ending = self._ending(move)
-                await self.end(move.finish_reason)
+                finish_reason = self._client.finish(move.finish_reason)
+                self.ending = self._ending(finish_reason, move.opening)
+                await self.end(finish_reason)
             case Fail(error):
                 if isinstance(error, OutOfTime):
                     raise TimedOut(str(error))
@@ -140,7 +144,7 @@ class Driver:
         await self._leave_generation()
         self._sender = self._sender.next(move)
 
-    def _ending(self, end: End) -> Ending:
+    def _ending(self, finish_reason: str, opening: str) -> Ending:
         """A turn that the server ended in its first generation keeps the server's own closing fields and usage."""
         assert self.first.reply is not None
         reader = self.first.reply.reader
@@ -153,11 +157,11 @@ class Driver:
                 usage = reader.final_usage
         return Ending(
             frame=Frame(reader.plain_frame.envelope | closing.envelope, closing.choice),
-            finish_reason=end.finish_reason,
+            finish_reason=finish_reason,
             usage=usage,
             usage_is_known=bool(self.turn.report or reader.usage or reader.final_usage),
             report=self.report,
-            opening=end.opening,
+            opening=opening,
         )
 
     def _own_usage(self, counted: Usage | None) -> Json:

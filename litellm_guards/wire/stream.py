@@ -11,6 +11,7 @@ from litellm_guards.generate.delta import Delta
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.servers.upstream import for_another_body
 from litellm_guards.telemetry.record import Api, Failure
+from litellm_guards.turn import Turn
 from litellm_guards.wire.chunks import chunk_of, report_chunk
 from litellm_guards.wire.driver import Driver
 from litellm_guards.wire.errors import ErrorReply, failure_of
@@ -23,15 +24,17 @@ from litellm_guards.wire.waiting import Waiting
 class Outbox:
     """What the turn has released, and LiteLLM has yet to read."""
 
-    def __init__(self, *, merges: bool, joins_calls: bool) -> None:
+    def __init__(self, attempt: Attempt) -> None:
         self._deltas: list[Delta] = []
-        self._merges = merges
-        self._joins_calls = joins_calls
+        self._merges = attempt.settings.merge_seconds > 0
+        # For Messages, LiteLLM copies the whole chunk for each call in it.
+        self._joins_calls = attempt.api is not Api.MESSAGES
         self._runs = EqualRuns()
 
-    @property
-    def has_notice(self) -> bool:
-        return any(delta.frame and delta.frame.is_notice for delta in self._deltas)
+    def open_if_ready(self, turn: Turn) -> bool:
+        """Return whether the stream may begin. Asked after each read, until it says yes or the turn ends."""
+        has_notice = any(delta.frame and delta.frame.is_notice for delta in self._deltas)
+        return turn.has_begun or has_notice
 
     def add(self, delta: Delta) -> None:
         if not _is_empty(delta):
@@ -39,6 +42,9 @@ class Outbox:
 
     def retract(self) -> None:
         self._deltas.clear()
+
+    def finish(self, finish_reason: str) -> str:
+        return finish_reason
 
     def take(self) -> list[Json]:
         deltas = self._deltas
@@ -51,11 +57,10 @@ class Outbox:
 class GuardedStream(httpx.AsyncByteStream):
     """The body of the response that the transport gives LiteLLM. Reading it is what drives the turn."""
 
-    def __init__(self, attempt: Attempt, sender: Sender, load: Load, waiting: Waiting) -> None:
+    def __init__(self, attempt: Attempt, sender: Sender, outbox: Outbox, load: Load, waiting: Waiting) -> None:
         self._load = load
         self._merge_seconds = attempt.settings.merge_seconds
-        # For Messages, LiteLLM copies the whole chunk for each call in it.
-        self._outbox = Outbox(merges=self._merge_seconds > 0, joins_calls=attempt.api is not Api.MESSAGES)
+        self._outbox = outbox
         self._waiting = waiting
         self._driver = Driver(attempt, sender, self._outbox)
 
@@ -63,7 +68,7 @@ class GuardedStream(httpx.AsyncByteStream):
         """The status is held back until the first token, so that LiteLLM can retry or fall back on an error."""
         driver = self._driver
         try:
-            while not (driver.turn.has_begun or driver.ending or self._outbox.has_notice):
+            while driver.ending is None and not self._outbox.open_if_ready(driver.turn):
                 await driver.pull()
         except BaseException as error:
             await driver.end(failure_of(error))

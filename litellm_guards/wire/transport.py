@@ -30,7 +30,7 @@ from litellm_guards.wire.listener import Listener
 from litellm_guards.wire.merge import Load
 from litellm_guards.wire.responses_as_chat import as_chat_request
 from litellm_guards.wire.sender import Sender
-from litellm_guards.wire.stream import GuardedStream
+from litellm_guards.wire.stream import GuardedStream, Outbox
 from litellm_guards.wire.trial import on_trial
 from litellm_guards.wire.waiting import Waiting
 
@@ -83,13 +83,15 @@ class GuardTransport(httpx.AsyncBaseTransport):
         response = await self._try_with_dropped_tools(planner, plan, upstream)
         if response is not None:
             return response
-        return await self._run(Sender(attempt, upstream, planner, self._waiting, plan, shortener), upstream)
+        sender = Sender(attempt, upstream, planner, self._waiting, plan, shortener)
+        return await self._run(sender, upstream, Outbox(attempt))
 
-    async def _run(self, sender: Sender, upstream: Upstream) -> httpx.Response:
+    async def _run(self, sender: Sender, upstream: Upstream, outbox: Outbox) -> httpx.Response:
+        """`outbox` is used only for a client that streams."""
         if not sender.plan.is_driven:
             return await self._forward(sender)
         if sender.plan.body.get("stream"):
-            return await GuardedStream(self._attempt, sender, self._load, self._waiting).response()
+            return await GuardedStream(self._attempt, sender, outbox, self._load, self._waiting).response()
         return await collected(self._attempt, sender, upstream.read_timeout)
 
     async def _try_with_dropped_tools(self, planner: Planner, plan: Plan, upstream: Upstream) -> httpx.Response | None:

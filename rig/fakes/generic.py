@@ -7,8 +7,8 @@ from typing import Any
 
 from aiohttp import web
 
-from rig.fakes.host import CHAT, Host, error, event, event_stream
-from rig.fakes.script import Drop, Finish, Pause, Raw, Step, say, think
+from rig.fakes.host import CHAT, Host, error, event, event_stream, until
+from rig.fakes.script import Drop, Finish, Pause, Raw, Step, Until, say, think
 
 Json = dict[str, Any]
 Script = Iterable[Step] | Callable[[Json], Iterable[Step]]
@@ -51,27 +51,44 @@ class FakeServer(Host):
         body = await request.json() if request.body_exists else {}
         if request.path != CHAT:
             return await self.other_route(request.path, body)
-        if (refusal := self.refusal(body)) is not None:
+        refusal = self.refusal(body)
+        if refusal is not None:
             return refusal
-        return await (self._stream(request, body) if body.get("stream") else self._whole(body))
+        return await self.play(request, body)
+
+    async def play(self, request: web.Request, body: Json) -> web.StreamResponse:
+        if body.get("stream"):
+            return await self._stream(request, body)
+        return await self._whole(body)
 
     async def _play(self, body: Json) -> AsyncIterator[tuple[Step, Json]]:
-        prompt, output = self.count(body), 0
-        for step in self.script(body) if callable(self.script) else self.script:
+        """Each step that is no wait, with the usage so far."""
+        prompt = self.count(body)
+        output = 0
+        steps = self.script(body) if callable(self.script) else self.script
+        for step in steps:
             if isinstance(step, Pause):
                 await asyncio.sleep(step.seconds)
                 continue
+            if isinstance(step, Until):
+                await until(step.condition)
+                continue
             if isinstance(step, dict) and self.obeys_limit and output == self.limit(body):
                 step = Finish("length")
-            output += isinstance(step, dict)
-            self.tokens_made += isinstance(step, dict)
+            if isinstance(step, dict):
+                output += 1
+                self.tokens_made += 1
             yield step, {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
             if isinstance(step, Finish):
                 return
 
     async def _stream(self, request: web.Request, body: Json) -> web.StreamResponse:
-        envelope = {"id": f"chatcmpl-{len(self.received)}", "object": "chat.completion.chunk", "created": 1}
-        envelope["model"] = body["model"]
+        envelope = {
+            "id": f"chatcmpl-{len(self.received)}",
+            "object": "chat.completion.chunk",
+            "created": 1,
+            "model": body["model"],
+        }
 
         def chunk(delta: Json, reason: str | None = None) -> Json:
             return envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
@@ -99,11 +116,18 @@ class FakeServer(Host):
                 choice = {"index": 0, "message": message, "finish_reason": step.reason}
                 envelope = {"id": "chatcmpl-0", "object": "chat.completion", "created": 1, "model": body["model"]}
                 return web.json_response(envelope | {"choices": [choice], "usage": usage})
-            for field, value in step.items() if isinstance(step, dict) else ():
-                if field != "tool_calls":
-                    message[field] = (message.get(field) or "") + value
-                elif "id" in (part := value[0]):
-                    message.setdefault(field, []).append(part | {"function": dict(part["function"])})
-                else:
-                    message[field][-1]["function"]["arguments"] += part["function"]["arguments"]
+            if isinstance(step, dict):
+                _add_delta(message, step)
         return error(500, "the script has no finish")
+
+
+def _add_delta(message: Json, delta: Json) -> None:
+    for field, value in delta.items():
+        if field != "tool_calls":
+            message[field] = (message.get(field) or "") + value
+            continue
+        fragment = value[0]
+        if "id" in fragment:  # a new call
+            message.setdefault("tool_calls", []).append(fragment | {"function": dict(fragment["function"])})
+        else:
+            message["tool_calls"][-1]["function"]["arguments"] += fragment["function"]["arguments"]

@@ -101,6 +101,12 @@ async def hang(_: web.Request) -> web.Response:
     return error(504, "hung on cue")
 
 
+async def until(condition: Callable[[], object]) -> None:
+    async with asyncio.timeout(60):
+        while not await asyncio.to_thread(condition):  # noqa: ASYNC110, as it may be about another process
+            await asyncio.sleep(0.05)
+
+
 def event(data: object) -> bytes:
     return f"data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
 

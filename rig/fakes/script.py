@@ -14,6 +14,13 @@ class Pause:
 
 
 @dataclass(frozen=True)
+class Until:
+    """Wait until `condition` is true. It is called in another thread, so it may block for a moment."""
+
+    condition: Callable[[], object]
+
+
+@dataclass(frozen=True)
 class Finish:
     reason: str = "stop"
 
@@ -28,7 +35,7 @@ class Drop:
     """Break the connection. A script that merely runs out ends the response in good order, with no finish reason."""
 
 
-Step = Delta | Pause | Finish | Raw | Drop
+Step = Delta | Pause | Until | Finish | Raw | Drop
 
 
 def words(text: str) -> list[str]:
@@ -56,7 +63,11 @@ def call(name: str, arguments: str, index: int = 0) -> list[Step]:
 
 
 def paced(steps: list[Step], seconds: float) -> list[Step]:
-    return [part for step in steps for part in (step, Pause(seconds))]
+    """With a pause after each step."""
+    script: list[Step] = []
+    for step in steps:
+        script += [step, Pause(seconds)]
+    return script
 
 
 def in_turn(*scripts: list[Step]) -> Callable[[object], list[Step]]:

@@ -1,18 +1,23 @@
 """A request that carries a conversation on without its tools, as Codex's request for a summary does."""
 
 from dataclasses import replace
+from threading import Event
 
+import httpx
 import pytest
 
 from rig import families
 from rig.dialogue import Dialogue, filler, logged_turns, toolbox
 from rig.fakes.engines import FakeLlama, FakeSglang
 from rig.fakes.host import error
-from rig.fakes.script import Finish, Raw, call, muse, say, think
+from rig.fakes.script import Finish, Raw, Until, call, muse, paced, say, think
 from rig.history import OPENING, step
 from rig.llama import LlamaServer
 
 SUMMARY = [*say("In short."), Finish()]
+LONG_START = [*muse(150, "content"), *say(".")]
+LONG_TEXT = "".join(step["content"] for step in LONG_START)
+CALL_AS_TEXT = '<tool_call>\n{"name": "tool_0", "arguments": {"path": "a"}}\n</tool_call>'
 
 
 def summary_of(proxy, model, api="chat", stream=False, **extra):
@@ -87,6 +92,67 @@ def test_with_no_answer_it_is_sent_as_it_came(proxy, serve, own, stream, no_answ
     assert (with_tools["tools"], with_tools["messages"]) == (first["tools"], as_it_came["messages"])
     assert as_it_came.keys().isdisjoint(["tools", "tool_choice"])
     assert [line["finish_reason"] for line in logged_turns(proxy, model, 2)] == ["stop", "stop"]
+
+
+class Overheard(httpx.HTTPTransport):
+    """Sets `has_text` as soon as an early word of `LONG_TEXT` has reached the client."""
+
+    def __init__(self):
+        super().__init__()
+        self.has_text = Event()
+
+    def handle_request(self, request):
+        response = super().handle_request(request)
+        content = b""
+        for piece in response.stream:
+            content += piece
+            if b" bc" in content:
+                self.has_text.set()
+        response.close()
+        return httpx.Response(response.status_code, headers=response.headers, content=content)
+
+
+@pytest.fixture
+def streamed_summary(proxy, serve, own):
+    """The reply of a model that goes on with `rest` only once the client has the start of its answer."""
+
+    def streamed_summary(rest, api="chat"):
+        transport = Overheard()
+        server = own(FakeLlama(when_forbidden([*LONG_START, Until(transport.has_text.is_set), *rest])))
+        model = serve(server)
+        http = own(httpx.Client(base_url=proxy.url, headers=proxy.http.headers, timeout=120, transport=transport))
+        dialogue = Dialogue(http, model, api, stream=True, tools=toolbox(3, 200))
+        dialogue.say(filler(3000))
+        logged_turns(proxy, model, 1)
+        reply = replace(dialogue, tools=[]).say("Sum up.")
+        assert (reply.error, reply.headers["x-guards-mends"], len(server.chats)) == (None, "dropped_tools", 2)
+        assert [line["finish_reason"] for line in logged_turns(proxy, model, 2)] == ["stop", "stop"]
+        return reply
+
+    return streamed_summary
+
+
+@pytest.mark.parametrize(
+    "end", [" That is all.", " It ends in a bracket: <", f" I wrote {CALL_AS_TEXT} and it worked."]
+)
+def test_a_long_answer_streams_while_the_model_writes(streamed_summary, api, end):
+    reply = streamed_summary([*say(end), Finish()], api)
+    assert (reply.text, reply.finishes) == (LONG_TEXT + end, ["stop"])
+
+
+@pytest.mark.parametrize(
+    "late_call",
+    [[*call("tool_0", '{"path": "a"}'), Finish("tool_calls")], [*say(CALL_AS_TEXT), Finish()]],
+    ids=["a call", "a call as text"],
+)
+def test_a_call_after_the_stream_has_begun_is_left_out(streamed_summary, api, late_call):
+    reply = streamed_summary([*say(" Now. "), *late_call], api)
+    assert (reply.text, reply.calls, reply.finishes) == (LONG_TEXT + " Now. ", [], ["stop"])
+
+
+def test_a_long_answer_that_begins_with_a_call_is_sent_as_it_came(proxy, serve, own):
+    script = [*say(CALL_AS_TEXT), *paced(LONG_START, 0.002), Finish()]
+    assert summary_of(proxy, serve(own(FakeLlama(when_forbidden(script)))), stream=True).text == "In short."
 
 
 def test_a_server_that_refuses_the_tools_gets_the_request_as_it_came(proxy, serve, own):
