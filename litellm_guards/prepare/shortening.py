@@ -22,6 +22,8 @@ Count = Callable[[list[Json]], Awaitable[int | None]]
 
 @dataclass(frozen=True)
 class Shortening:
+    """One shorter history, and the names of the mends that made it."""
+
     messages: list[Json]
     mends: tuple[str, ...]
 

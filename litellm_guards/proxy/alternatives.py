@@ -16,6 +16,8 @@ from litellm_guards.proxy.registry import Registry
 
 
 class Health(IntEnum):
+    """What a request has found at a deployment. Routing prefers the greater value."""
+
     DOWN = 0
     LOADING = 1
     UP = 2

@@ -41,6 +41,8 @@ def _capture(request: httpx.Request) -> httpx.Response:
 
 
 class ChatRequest(NamedTuple):
+    """What LiteLLM would send to the server."""
+
     body: Json
     size: int
     """In bytes."""

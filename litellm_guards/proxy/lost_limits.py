@@ -25,6 +25,8 @@ _WHERE = "this route under this version of LiteLLM"
 
 
 class Route(StrEnum):
+    """The routes that the self-test tries."""
+
     QUEUE = "/queue/chat/completions"
     CHAT = "/v1/chat/completions"
     MESSAGES = "/v1/messages"

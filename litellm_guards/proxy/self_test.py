@@ -60,6 +60,8 @@ _HEADERS = {"x-guards-max-thinking-tokens": str(_LIMIT)}
 
 @dataclass(frozen=True)
 class _Finding:
+    """What went wrong with one test request, and whose limits would be lost by that."""
+
     route: Route
     prefix: str | None
     what: str

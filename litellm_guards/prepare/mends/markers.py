@@ -16,6 +16,8 @@ _NAMED = re.compile(r"contains image (?:special token|placeholder) (<[^<>\s]{1,6
 
 @dataclass(frozen=True)
 class Spaced:
+    """Spells `<marker>` as `< marker >`, which the model can still read, and a tokenizer takes for plain text."""
+
     markers: tuple[str, ...]
     fields: tuple[str, ...]
     """Those of a message in which to look for the markers."""

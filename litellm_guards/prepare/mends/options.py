@@ -22,6 +22,8 @@ _ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
 
 @dataclass(frozen=True)
 class WithoutStreamOptions:
+    """For a server or a gateway that refuses `stream_options`, or one of them."""
+
     only: str | None = None
     """The one option to leave out, where the others pass."""
     name = "stream_options"

@@ -110,6 +110,8 @@ _FAULTS = (
 
 @dataclass(frozen=True)
 class WithoutKeywords:
+    """For the keywords in tools' schemas that have one kind of fault."""
+
     refused: frozenset[tuple[str, str, str]]
     """A tool's name, a keyword, and its value as JSON."""
     name = "schema"
