@@ -20,7 +20,7 @@ from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.client_error import ClientError
 from litellm_guards.proxy.once import is_first
 from litellm_guards.proxy.registry import Registered, Registry
-from litellm_guards.proxy.window_filter import WindowFilter
+from litellm_guards.proxy.routing.window_filter import WindowFilter
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api

@@ -13,7 +13,6 @@ from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.prepare.effort import asked_effort, asks_for_no_thought
 from litellm_guards.prepare.limit import Overflow
-from litellm_guards.proxy.alternatives import Alternatives
 from litellm_guards.proxy.bookkeeping import CacheControls, LoggingPayload
 from litellm_guards.proxy.caller import Caller, key_of
 from litellm_guards.proxy.internals import call_data
@@ -21,6 +20,7 @@ from litellm_guards.proxy.internals.features import ResponseIds
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth
 from litellm_guards.proxy.keepalive import ClientConnection
 from litellm_guards.proxy.registry import Registered
+from litellm_guards.proxy.routing.alternatives import Alternatives
 from litellm_guards.telemetry import Telemetry, log
 from litellm_guards.telemetry.record import Api, Origin, Record
 from litellm_guards.wire.waiting import Waiting

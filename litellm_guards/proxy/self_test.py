@@ -26,7 +26,6 @@ from litellm_guards.planning.attempt import Attempt
 from litellm_guards.proxy import attach
 from litellm_guards.proxy.callback import Guards
 from litellm_guards.proxy.compatibility import IncompatibleLiteLLM
-from litellm_guards.proxy.dry_run import NOWHERE
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.internals.features import PassThroughTest, Proxy, SelfTest
 from litellm_guards.proxy.internals.patches import proxy_with_only
@@ -34,6 +33,7 @@ from litellm_guards.proxy.internals.required import CustomLogger, UserAPIKeyAuth
 from litellm_guards.proxy.internals.router import Router
 from litellm_guards.proxy.lost_limits import Route, Source, lost_limits
 from litellm_guards.proxy.registry import Registry
+from litellm_guards.proxy.routing.dry_run import NOWHERE
 from litellm_guards.servers import scope
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry import Telemetry

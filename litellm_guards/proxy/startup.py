@@ -12,10 +12,10 @@ from litellm_guards.proxy.internals.patches import at_shutdown, isolate_stream_f
 from litellm_guards.proxy.internals.router import Router
 from litellm_guards.proxy.keepalive import keep_clients_waiting
 from litellm_guards.proxy.lost_limits import lost_limits
-from litellm_guards.proxy.overrides import add_count_route, add_queue_route
 from litellm_guards.proxy.registry import Registry
-from litellm_guards.proxy.scrape import serve_metrics
-from litellm_guards.proxy.status import add_turns_route, add_window_routes
+from litellm_guards.proxy.routes.overrides import add_count_route, add_queue_route
+from litellm_guards.proxy.routes.scrape import serve_metrics
+from litellm_guards.proxy.routes.status import add_turns_route, add_window_routes
 from litellm_guards.proxy.surrogates import mend_half_surrogates
 from litellm_guards.store import proxys_store
 from litellm_guards.telemetry import Telemetry

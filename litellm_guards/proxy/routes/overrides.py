@@ -12,10 +12,10 @@ from litellm_guards.planning.measure import servers_count
 from litellm_guards.proxy import surrogates
 from litellm_guards.proxy.access import targets_behind
 from litellm_guards.proxy.caller import Caller, Key, remember_key
-from litellm_guards.proxy.dry_run import DryRuns
 from litellm_guards.proxy.internals.features import CountRoute, QueueRoute
 from litellm_guards.proxy.internals.required import ProxyException, UserAPIKeyAuth
 from litellm_guards.proxy.registry import Registered, Registry
+from litellm_guards.proxy.routing.dry_run import DryRuns
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api, Origin
 
