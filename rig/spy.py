@@ -6,7 +6,7 @@ import gc
 import json
 import sys
 import time
-from collections import deque
+from collections import Counter, deque
 from contextvars import Context, copy_context
 from importlib import import_module
 from typing import Any
@@ -23,6 +23,7 @@ _successes: deque[dict[str, Any]] = deque(maxlen=200)
 _logs: deque[dict[str, Any]] = deque(maxlen=2000)
 _keys: dict[str, dict[str, Any]] = {}
 _writes: list[str] = []
+_heartbeats: Counter[str] = Counter()
 _before_collection: list[Context] = []
 
 
@@ -119,7 +120,8 @@ async def logs() -> list[dict[str, Any]]:
 
 @proxy_server.app.post("/spy/keys")
 async def add_key(fields: dict[str, Any]) -> str:
-    _keys[key := f"sk-made-{len(_keys)}"] = fields
+    key = f"sk-made-{len(_keys)}"
+    _keys[key] = fields
     return key
 
 
@@ -130,6 +132,34 @@ async def set_timer(name: str, seconds: float) -> float:
     before = getattr(import_module(module), constant)
     setattr(import_module(module), constant, seconds)
     return float(before)
+
+
+@proxy_server.app.post("/spy/heartbeats")
+async def count_heartbeats() -> None:
+    """Count them in each stream that begins from now on."""
+    kinds = import_module("litellm_guards.wire.heartbeats").BY_API
+    for api, kind in kinds.items():
+        if kind.__name__ != "Counted":
+            kinds[api] = _counted(kind)
+
+
+@proxy_server.app.get("/spy/heartbeats")
+async def heartbeats(model: str) -> int:
+    """How many the clients of this model have been sent."""
+    return _heartbeats[model]
+
+
+def _counted(kind: Any) -> type:
+    class Counted(kind):
+        def __init__(self, model: str, *rest: object) -> None:
+            super().__init__(model, *rest)
+            self.counted_for = model
+
+        def beat(self) -> bytes:
+            _heartbeats[self.counted_for] += 1
+            return super().beat()
+
+    return Counted
 
 
 @proxy_server.app.get("/spy/response_id")
@@ -146,11 +176,12 @@ async def tasks() -> int:
 @proxy_server.app.get("/spy/stall")
 async def longest_stall(seconds: float) -> float:
     """The longest that the event loop is held in the next seconds."""
-    longest, last = 0.0, time.monotonic()
-    end = last + seconds
-    while last < end:
+    longest = 0.0
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        before = time.monotonic()
         await asyncio.sleep(0.002)
-        longest, last = max(longest, time.monotonic() - last), time.monotonic()
+        longest = max(longest, time.monotonic() - before)
     return longest
 
 
@@ -166,7 +197,10 @@ def _watch_finalizers(phase: str, _: object) -> None:
     """One that sets a context variable crashes Python 3.11, but too seldom for a test to wait for that."""
     if phase == "start":
         _before_collection.append(copy_context())
-    elif (before := _before_collection.pop()) != (after := copy_context()):
+        return
+    before = _before_collection.pop()
+    after = copy_context()
+    if before != after:
         names = [name.name for name in {*before, *after} if before.get(name) is not after.get(name)]
         print("a finalizer set", *sorted(names))
 

@@ -49,7 +49,8 @@ class FakeSglang(FakeVllm):
     owner = "sglang"
 
     def refusal(self, body: Json) -> web.Response | None:
-        prompt, limit = self.count(body), self.limit(body) or 0
+        prompt = self.count(body)
+        limit = self.limit(body) or 0
         if prompt >= self.window:
             message = f"The input ({prompt} tokens) is longer than the model's context length ({self.window} tokens)."
         elif prompt + limit >= self.window:

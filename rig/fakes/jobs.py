@@ -26,7 +26,7 @@ def _write_part(folder: Path, part: int, characters: int) -> None:
     (folder / f"part-{part}.txt").write_text(rows[:characters])
 
 
-def _asks_for_summary(body: Json) -> bool:
+def asks_for_summary(body: Json) -> bool:
     """Claude Code keeps its tools for that, and the guard puts Codex's back."""
     if not body.get("tools") or body.get("tool_choice") == "none":
         return True
@@ -49,7 +49,7 @@ class LargeStep:
         self._folder = folder
 
     def __call__(self, body: Json) -> list[Step]:
-        if _asks_for_summary(body):
+        if asks_for_summary(body):
             return _summary()
         step = len(self.turns)
         self.turns.append(body)
@@ -77,7 +77,7 @@ class SmallSteps:
         self._is_compacting = False  # pi may ask for two summaries in a row
 
     def __call__(self, body: Json) -> list[Step]:
-        if _asks_for_summary(body):
+        if asks_for_summary(body):
             self._is_compacting = self.steps > 0
             return _summary()
         if self._is_compacting:

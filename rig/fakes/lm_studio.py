@@ -14,7 +14,7 @@ class FakeLmStudio(FakeServer):
     async def other_route(self, path: str, body: Json) -> web.Response:
         model: Json = {"max_context_length": 262144}
         if path == "/api/v1/models" and self.has_v1_api:
-            copies = [{"id": "model", "config": {"context_length": self.window}}] * self.is_loaded
+            copies = [{"id": "model", "config": {"context_length": self.window}}] if self.is_loaded else []
             other = {"key": "other", "loaded_instances": [{"id": "other", "config": {"context_length": 512}}]}
             return web.json_response({"models": [other, model | {"key": "model", "loaded_instances": copies}]})
         if path == "/api/v0/models":

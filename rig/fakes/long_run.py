@@ -8,14 +8,14 @@ from pathlib import Path
 
 from rig.fakes.engines import FakeLlama
 from rig.fakes.generic import Json
-from rig.fakes.script import Finish, Step, call, muse, say
+from rig.fakes.jobs import asks_for_summary, read_part
+from rig.fakes.script import Finish, Step, muse, say
 
 SUMMARY_END = "Here the notes end."
 LAST_WORDS = "All files are read."
 SUMMARY_TOKENS = 3000
 _STEP_TOKENS = 1200
 _MOST_STEPS = 30
-_SHELL_TOOLS = {"Bash": "command", "bash": "command", "exec_command": "cmd"}
 
 
 class LongRun(FakeLlama):
@@ -32,11 +32,11 @@ class LongRun(FakeLlama):
         return len(json.dumps([body["messages"], body.get("tools")])) // 4
 
     def _reply(self, body: Json) -> list[Step]:
-        # Claude Code alone sends its tools with a request for a summary.
-        if not body.get("tools") or "<summary> block" in json.dumps(body["messages"][-1]):
+        if asks_for_summary(body):
             self.summaries.append(body)
             return [*say("<summary>"), *muse(SUMMARY_TOKENS, "content"), *say(f" {SUMMARY_END}</summary>"), Finish()]
-        self._steps_since_summary += SUMMARY_END in json.dumps(body["messages"])
+        if SUMMARY_END in json.dumps(body["messages"]):
+            self._steps_since_summary += 1
         if self._steps_since_summary > 1:
             return [*say(LAST_WORDS), Finish()]
         if self._steps == _MOST_STEPS:
@@ -47,7 +47,4 @@ class LongRun(FakeLlama):
         self._steps += 1
         path = self._folder / f"part-{self._steps}.txt"
         path.write_text("".join(f"row {row:04} of part {self._steps:02}\n" for row in range(_STEP_TOKENS // 5)))
-        name = next(name for tool in body["tools"] if (name := tool["function"]["name"]) in _SHELL_TOOLS)
-        steps = call(name, json.dumps({_SHELL_TOOLS[name]: f"cat {path.name}"}))
-        steps[0]["tool_calls"][0]["id"] = f"call_{self._steps}"  # an agent pairs calls and results by their ids
-        return steps
+        return read_part(body, self._steps)

@@ -23,12 +23,14 @@ class FakeTabby(_WithRoutes):
         return {"/props": {"default_generation_settings": {"n_ctx": self.window}}}
 
     def refusal(self, body: Json) -> web.Response | None:
-        prompt, size = self.count(body), f"exceeds the available context size of {self.window} tokens"
+        prompt = self.count(body)
+        size = f"exceeds the available context size of {self.window} tokens"
         if prompt > self.window:
             return error(400, f"Prompt length {prompt} {size}")
         needed = prompt + (self.limit(body) or 0)
-        too_much = f"Initial job allocation requires {needed} cache tokens, which {size}"
-        return error(400, too_much) if needed > self.window else None
+        if needed > self.window:
+            return error(400, f"Initial job allocation requires {needed} cache tokens, which {size}")
+        return None
 
 
 class FakeTgi(_WithRoutes):
@@ -38,13 +40,15 @@ class FakeTgi(_WithRoutes):
         return {"/info": {"router": "text-generation-router", "max_total_tokens": self.window}}
 
     def refusal(self, body: Json) -> web.Response | None:
-        prompt, limit = self.count(body), self.limit(body) or 0
+        prompt = self.count(body)
+        limit = self.limit(body) or 0
+        if prompt + limit <= self.window:
+            return None
         message = (
             f"Input validation error: `inputs` tokens + `max_new_tokens` must be <= {self.window}. "
             f"Given: {prompt} `inputs` tokens and {limit} `max_new_tokens`"
         )
-        refusal = web.json_response({"error": message, "error_type": "validation"}, status=422)
-        return refusal if prompt + limit > self.window else None
+        return web.json_response({"error": message, "error_type": "validation"}, status=422)
 
 
 class FakeLemonade(_WithRoutes):

@@ -32,19 +32,22 @@ class ScriptedReader(FakeServer):
     async def handle(self, request: web.Request) -> web.StreamResponse:
         body = await request.json() if request.body_exists else None
         is_chat = request.path == CHAT
-        asked = body | {"n_predict": 1, "stream": False, "stream_options": None} if is_chat else body
+        asked = body
+        if is_chat:
+            asked = body | {"n_predict": 1, "stream": False, "stream_options": None}
         async with aiohttp.request(request.method, self._url + request.path_qs, json=asked) as reply:
             content = await reply.read()
             if not (is_chat and reply.ok):
                 return web.Response(status=reply.status, body=content, content_type=reply.content_type)
             self.prompts.append((body, (await reply.json())["usage"]))
-        return await (self._stream(request, body) if body.get("stream") else self._whole(body))
+        return await self.play(request, body)
 
     def running_count(self, body: Json, usage: Json) -> Json:
+        if not body.get("timings_per_token"):
+            return {}
         cached = usage["prompt_tokens_details"]["cached_tokens"]
-        timings = {"cache_n": cached, "prompt_n": usage["prompt_tokens"] - cached}
-        timings["predicted_n"] = usage["completion_tokens"]
-        return {"timings": timings} if body.get("timings_per_token") else {}
+        read = usage["prompt_tokens"] - cached
+        return {"timings": {"cache_n": cached, "prompt_n": read, "predicted_n": usage["completion_tokens"]}}
 
     async def _play(self, body: Json) -> AsyncIterator[tuple[Step, Json]]:
         real = next(usage for asked, usage in reversed(self.prompts) if asked is body)

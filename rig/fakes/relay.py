@@ -47,7 +47,9 @@ class FakeLlamaSwap(Relay):
             return web.json_response({"running": [{"model": "real-name", "state": "ready"}] if self.ready else []})
         if request.path != CHAT and not request.path.startswith("/upstream/real-name/"):
             return error(404, "no such route")
-        was_cold, self.ready, response = not self.ready, True, None
+        was_cold = not self.ready
+        self.ready = True
+        response = None
         if was_cold and request.path == CHAT and (await request.json()).get("stream"):
             response = await event_stream(request)
             for word in LOADING_TEXT.split():

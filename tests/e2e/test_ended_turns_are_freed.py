@@ -13,7 +13,7 @@ from rig.proxy import Proxy, config, deployment
 from rig.turns import PATHS, request_body
 
 LATEST = 3  # LiteLLM's background tasks keep the request that started them, and the last one that they logged
-SCRIPTS = {"healthy": [*say("Done."), Finish()], "broken": [*say("It is"), Drop()], "left": [*say("It is"), Pause(5)]}
+SCRIPTS = {"healthy": [*say("Done."), Finish()], "broken": [*say("It is"), Drop()], "left": [*say("It is"), Pause(60)]}
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,8 @@ def test_no_ending_keeps_a_turn(proxy, own, prefix, mode):
     def attempts():
         return proxy.http.get("/spy/objects").json()["attempts"]
 
-    server, by_chat = own(FakeLlama()), {"use_chat_completions_api": True}  # the fake has no route for Responses
+    server = own(FakeLlama())
+    by_chat = {"use_chat_completions_api": True}
     model = proxy.add(deployment(f"{prefix}-{mode}", server.api_base, prefix, by_chat, guards={"mode": mode}))
     before = attempts()
     for ending, api, _ in product(["refused", "broken", "left", "healthy"], PATHS, range(2)):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from litellm_guards.servers import scope
 from rig import scripted
 from rig.fakes.engines import FakeLlama
 from rig.fakes.generic import FakeServer
@@ -30,7 +31,8 @@ def test_a_model_that_was_added_starts_at_zero(proxy, serve, thinker, name, mode
 
 
 def test_only_a_scrape_asks_and_once_for_all_models_of_a_server(proxy, serve, own):
-    models = [serve(server := own(FakeLlama())), serve(server), serve(server)]
+    server = own(FakeLlama())
+    models = [serve(server), serve(server), serve(server)]
     proxy.http.get("/metrics", headers={"authorization": "Bearer sk-wrong"})
     assert server.paths == []
     wait_for(lambda: [up(proxy, model) for model in models] == [[1]] * 3)
@@ -38,7 +40,8 @@ def test_only_a_scrape_asks_and_once_for_all_models_of_a_server(proxy, serve, ow
 
 
 def test_llama_swaps_model_is_neither_loaded_nor_kept_loaded(proxy, serve, own, thinker):
-    cold, warm = own(FakeLlamaSwap(thinker.url)), own(FakeLlamaSwap(thinker.url))
+    cold = own(FakeLlamaSwap(thinker.url))
+    warm = own(FakeLlamaSwap(thinker.url))
     warm.ready = True
     models = [serve(cold, "openai"), serve(warm)]
     wait_for(lambda: [up(proxy, model) for model in models] == [[1], [1]])
@@ -62,7 +65,8 @@ def test_a_sleeper_stays_asleep_and_a_router_loads_nothing(proxy, serve, own, tm
 
 @pytest.mark.parametrize(("status", "is_up"), [(401, 1), (404, 1), (502, 0), (503, 0)])
 def test_a_server_that_refuses_the_question_is_up_unless_it_is_loading_or_cut_off(proxy, serve, own, status, is_up):
-    model = serve(server := own(FakeLlama()))
+    server = own(FakeLlama())
+    model = serve(server)
     server.overrides["/v1/models"] = failing(status)
     assert wait_for(lambda: up(proxy, model)) == [is_up]
 
@@ -78,8 +82,9 @@ def test_a_server_that_starts_late_is_down_and_then_guarded(proxy, serve, own):
 
 
 def test_a_server_that_is_not_ours_is_asked_once_and_has_no_series(proxy, serve, own):
-    model = serve(server := own(FakeServer()), "openai")
-    wait_for(lambda: up(proxy, model) or proxy.lines(model, "is left out"))
+    server = own(FakeServer())
+    model = serve(server, "openai")
+    wait_for(lambda: up(proxy, model) or proxy.lines(model, scope.UNKNOWN))
     assert (up(proxy, model), scrape(proxy.http, "turns_total", model=model)) == ([], [])
     assert server.paths == ["/v1/models"]
 

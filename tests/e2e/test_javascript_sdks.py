@@ -3,8 +3,8 @@
 import pytest
 
 from rig import sdks
-from rig.fakes.engines import FakeLlama
-from rig.fakes.script import Finish, Pause, Raw, call, muse, paced, say, think
+from rig.fakes.script import Finish, Raw, call, muse, say, think
+from rig.fakes.silent import Silence, SilentLlama
 from rig.proxy import MASTER_KEY
 
 SDKS = [
@@ -13,9 +13,9 @@ SDKS = [
     *("anthropic messages", "ai messages"),
 ]
 SHOW_THOUGHTS = ["openai responses", "openai 6 responses", "ai responses", "anthropic messages", "ai messages"]
-SILENCE = Pause(2.5)
+SILENCE = Silence()
 CALL = [*call("remove", '{"path": "a"}'), Finish("tool_calls")]
-SLOW_CALL = paced(CALL, 0.8)
+SLOW_CALL = [CALL[0], Silence(2), *CALL[1:]]
 CALLED = [["remove", {"path": "a"}]]
 FAULT = Raw(b'data: {"error": {"message": "failed on cue", "code": 500}}\n\n')
 
@@ -31,8 +31,10 @@ def results(proxy, serve, own):
     """What each SDK makes of a turn in which the server plays this script."""
 
     def results(script, stream=True, **guards):
-        model = serve(own(FakeLlama(script)), **guards)
-        turns = [{"sdk": sdk, "model": model, "stream": stream} for sdk in SDKS]
+        turns = []
+        for sdk in SDKS:
+            server = own(SilentLlama(proxy, script))
+            turns.append({"sdk": sdk, "model": serve(server, name=server.name, **guards), "stream": stream})
         return dict(zip(SDKS, sdks.take_turns(proxy.url, MASTER_KEY, turns), strict=True))
 
     return results
@@ -54,7 +56,7 @@ def test_a_thought_a_text_and_a_call(results, stream):
 
 
 def test_heartbeats_before_a_held_call(results):
-    assert_all_got(results([SILENCE, SILENCE, *SLOW_CALL]), "", CALLED)
+    assert_all_got(results([Silence(4), *SLOW_CALL]), "", CALLED)
 
 
 def test_heartbeats_in_a_thought_in_a_text_and_in_a_held_call(results):

@@ -9,21 +9,34 @@ import pytest
 
 from rig import turns
 from rig.fakes.engines import FakeLlama
-from rig.fakes.host import CHAT, error
-from rig.fakes.script import Finish, Pause, Raw, call, paced, say, think
+from rig.fakes.host import CHAT, error, failing
+from rig.fakes.script import Finish, Pause, Raw, call, say, think
+from rig.fakes.silent import Silence, SilentLlama
 from rig.process import wait_for
 from rig.proxy import MASTER_KEY
 
-WAIT = 1.6
 OPENING = {"role": "assistant", "content": ""}
 ANSWER = [*say("It is done."), Finish()]
 FAULT = Raw(b'data: {"error": {"message": "failed on cue", "code": 500}}\n\n')
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _short_timers(proxy):
+@pytest.fixture(autouse=True)
+def timers(proxy):
     with proxy.short_heartbeat_timers():
         yield
+
+
+@pytest.fixture
+def silent(proxy, serve, own):
+    """Serves a script that may have a `Silence` in it, for one client."""
+
+    def silent(script=ANSWER, prefix="hosted_vllm", *, is_queued=False, then=None, params=None):
+        server = own(SilentLlama(proxy, script, is_queued=is_queued))
+        if then:
+            server.after_queue = then
+        return serve(server, prefix, name=server.name, params=params)
+
+    return silent
 
 
 def on_each_api(ask):
@@ -31,30 +44,26 @@ def on_each_api(ask):
         return dict(zip(turns.PATHS, threads.map(ask, turns.PATHS), strict=True))
 
 
-def late(server, response=None):
-    """It holds back its headers, as llama.cpp does while a request is queued."""
-
-    async def handle(request):
-        await asyncio.sleep(WAIT)
-        return response() if response else await server.handle(request)
-
-    server.overrides[CHAT] = handle
-    return server
+def is_heartbeat(event):
+    if "choices" in event:
+        deltas = [choice["delta"] for choice in event["choices"]]
+        return deltas in ([{"content": ""}], [OPENING])
+    if event["type"] == "content_block_delta":
+        return "" in event["delta"].values()
+    return event["type"] in ("ping", "response.in_progress")
 
 
 def heartbeats(reply):
-    def is_one(event):
-        if "choices" in event:
-            return [choice["delta"] for choice in event["choices"]] in ([{"content": ""}], [OPENING])
-        is_empty_delta = "" in event.get("delta", {}).values() if event["type"] == "content_block_delta" else False
-        return is_empty_delta or event["type"] in ("ping", "response.in_progress")
-
-    return sum(map(is_one, reply.events)) - (reply.events[0].get("type") == "response.created")
+    count = len([event for event in reply.events if is_heartbeat(event)])
+    if reply.events[0].get("type") == "response.created":
+        return count - 1  # LiteLLM sends one `response.in_progress` of its own
+    return count
 
 
 def assert_in_good_form(api, reply):
     types = [event.get("type") for event in reply.events]
-    if opener := {"messages": "message_start", "responses": "response.created"}.get(api):
+    opener = {"messages": "message_start", "responses": "response.created"}.get(api)
+    if opener:
         assert (types[0], types.count(opener)) == (opener, 1)
     if api == "chat":
         assert len({event["id"] for event in reply.events}) == 1
@@ -71,66 +80,79 @@ def assert_in_good_form(api, reply):
         assert len({event["response"]["id"] for event in reply.events if "response" in event}) == 1
 
 
-@pytest.mark.parametrize("headers_come", ["early", "late"])
-def test_a_wait_for_the_first_token(proxy, serve, own, prefix, headers_come):
-    server = FakeLlama([Pause(WAIT + 1), *ANSWER]) if headers_come == "early" else late(FakeLlama([Pause(1), *ANSWER]))
-    model = serve(own(server), prefix)
-    for api, reply in on_each_api(lambda api: proxy.ask(model, api=api, stream=True)).items():
+@pytest.mark.parametrize("is_queued", [False, True], ids=["headers early", "headers late"])
+def test_a_wait_for_the_first_token(proxy, silent, prefix, is_queued):
+    def ask(api):
+        return proxy.ask(silent([Silence(2), *ANSWER], prefix, is_queued=is_queued), api=api, stream=True)
+
+    for api, reply in on_each_api(ask).items():
         assert (reply.text, reply.finishes, reply.output_tokens) == ("It is done.", ["stop"], 3)
         assert heartbeats(reply) > 0
-        assert reply.header("context-window") == server.window
+        assert reply.header("context-window") == 32768
         assert reply.headers["x-litellm-call-id"]
         assert_in_good_form(api, reply)
 
 
 @pytest.mark.parametrize("params", [{}, {"keepalive_seconds": 0.3}], ids=["default", "with LiteLLM's pings"])
-def test_a_wait_for_a_held_call(proxy, serve, own, params):
-    steps = call("remove", '{"path": "a b c d e f g h"}')
-    model = serve(own(FakeLlama([*say("Now."), *paced(steps, 2.5 / len(steps)), Finish("tool_calls")])), params=params)
-    for api, reply in on_each_api(lambda api: proxy.ask(model, api=api, stream=True, tools=True)).items():
+def test_a_wait_for_a_held_call(proxy, silent, params):
+    head, *rest = call("remove", '{"path": "a b c d e f g h"}')
+    script = [*say("Now."), head, Silence(2), *rest, Finish("tool_calls")]
+
+    def ask(api):
+        return proxy.ask(silent(script, params=params), api=api, stream=True, tools=True)
+
+    for api, reply in on_each_api(ask).items():
         assert (reply.text, reply.calls) == ("Now.", [["remove", '{"path": "a b c d e f g h"}']])
         assert heartbeats(reply) > 0
         assert_in_good_form(api, reply)
 
 
-def test_a_call_that_is_held_from_the_first_token_leaves_the_client_litellms_headers(proxy, serve, own, prefix):
-    head, *rest = call("remove", '{"path": "a"}')
-    model = serve(own(FakeLlama([head, Pause(3), *rest, Finish("tool_calls")])), prefix)
-    reply = proxy.ask(model, stream=True, tools=True)
-    assert reply.headers["x-litellm-model-id"]
-    assert heartbeats(reply) > 1
-    assert_in_good_form("chat", reply)
+class TestACallThatIsHeldFromTheFirstToken:
+    @pytest.fixture(autouse=True)
+    def timers(self):
+        """The real ones, under which only the held call brings a heartbeat so soon."""
+
+    @pytest.fixture
+    def model(self, silent, prefix):
+        head, *rest = call("remove", '{"path": "a"}')
+        return silent([head, Silence(2), *rest, Finish("tool_calls")], prefix)
+
+    def test_the_client_gets_litellms_headers(self, proxy, model):
+        reply = proxy.ask(model, stream=True, tools=True)
+        assert reply.headers["x-litellm-model-id"]
+        assert heartbeats(reply) > 1
+        assert_in_good_form("chat", reply)
+
+    def test_it_gains_no_text_block(self, proxy, model):
+        events = proxy.ask(model, api="messages", stream=True, tools=True).events
+        assert [event["content_block"]["type"] for event in events if "content_block" in event] == ["tool_use"]
 
 
-def test_a_held_call_gains_no_text_block(proxy, serve, own, prefix):
-    steps = call("remove", '{"path": "a b c"}')
-    model = serve(own(FakeLlama([*paced(steps, 1.4 / len(steps)), Finish("tool_calls")])), prefix)
-    events = proxy.ask(model, api="messages", stream=True, tools=True).events
-    assert [event["content_block"]["type"] for event in events if "content_block" in event] == ["tool_use"]
-
-
-def test_on_messages_pings_give_way_to_an_empty_block(proxy, serve, own):
-    steps = [Pause(5.5), *think("Hm."), *say("Now."), *call("remove", '{"path": "a"}'), Finish("tool_calls")]
-    reply = proxy.ask(serve(own(FakeLlama(steps))), api="messages", stream=True, tools=True)
+def test_on_messages_pings_give_way_to_an_empty_block(proxy, silent):
+    steps = [Silence(4), *think("Hm."), *say("Now."), *call("remove", '{"path": "a"}'), Finish("tool_calls")]
+    reply = proxy.ask(silent(steps), api="messages", stream=True, tools=True)
     types = [event["type"] for event in reply.events]
     assert types[:4] == ["message_start", "ping", "content_block_start", "content_block_delta"]
     assert (reply.thought, reply.text, reply.calls) == ("Hm.", "Now.", [["remove", '{"path": "a"}']])
     assert_in_good_form("messages", reply)
 
 
-def test_a_wait_between_generations(proxy, serve, own):
+def test_a_wait_between_generations(proxy, silent):
     def script(body):
-        return [Pause(WAIT + 1), *ANSWER] if len(body["messages"]) > 1 else [{"reasoning_content": "Hm"}, Finish()]
+        is_retry = len(body["messages"]) > 1
+        return [Silence(2), *ANSWER] if is_retry else [*think("Hm"), Finish()]
 
-    model = serve(own(FakeLlama(script)))
-    for api, reply in on_each_api(lambda api: proxy.ask(model, api=api, stream=True)).items():
+    def ask(api):
+        return proxy.ask(silent(script), api=api, stream=True)
+
+    for api, reply in on_each_api(ask).items():
         assert reply.text == "It is done."
         assert heartbeats(reply) > 0
         assert_in_good_form(api, reply)
 
 
-def test_openais_sdk_makes_one_reply_of_it(proxy, serve, own):
-    model = serve(own(late(FakeLlama(ANSWER))))
+def test_openais_sdk_makes_one_reply_of_it(proxy, silent):
+    model = silent(is_queued=True)
     with openai.OpenAI(base_url=proxy.api_base, api_key=MASTER_KEY, max_retries=0) as client:
         with client.chat.completions.stream(model=model, messages=[{"role": "user", "content": "Hello"}]) as chat:
             message = chat.get_final_completion().choices[0].message
@@ -139,8 +161,8 @@ def test_openais_sdk_makes_one_reply_of_it(proxy, serve, own):
     assert (message.role, message.content, response.output_text) == ("assistant", "It is done.", "It is done.")
 
 
-def test_a_responses_id_still_leads_litellm_to_that_turn(proxy, serve, own):
-    model = serve(own(late(FakeLlama(ANSWER))))
+def test_a_responses_id_still_leads_litellm_to_that_turn(proxy, silent):
+    model = silent(is_queued=True)
     shown = proxy.ask(model, api="responses", stream=True).events[-1]["response"]["id"]
     stands_for = proxy.http.get("/spy/response_id", params={"shown": shown}).json()
     assert wait_for(lambda: proxy.logs(model))[0]["request_id"] in (stands_for, shown)
@@ -148,28 +170,36 @@ def test_a_responses_id_still_leads_litellm_to_that_turn(proxy, serve, own):
 
 
 @pytest.mark.parametrize("fault", ["a status", "an event"])
-def test_an_error_after_a_silence_still_falls_back(proxy, serve, own, prefix, fault):
-    broken = late(FakeLlama(), lambda: error(500, "on cue")) if fault == "a status" else FakeLlama([Pause(WAIT), FAULT])
-    model, spare = serve(own(broken), prefix), serve(own(FakeLlama(ANSWER)))
-    for api, reply in on_each_api(lambda api: proxy.ask(model, api=api, stream=True, fallbacks=[spare])).items():
+def test_an_error_after_a_silence_still_falls_back(proxy, serve, own, silent, prefix, fault):
+    spare = serve(own(FakeLlama(ANSWER)))
+
+    def ask(api):
+        if fault == "a status":
+            model = silent(prefix=prefix, is_queued=True, then=failing(500))
+        else:
+            model = silent([Silence(), FAULT], prefix)
+        return proxy.ask(model, api=api, stream=True, fallbacks=[spare])
+
+    for api, reply in on_each_api(ask).items():
         assert (reply.error, reply.text) == (None, "It is done.")
         assert_in_good_form(api, reply)
 
 
 @pytest.mark.parametrize("params", [{}, {"keepalive_seconds": 1.3}], ids=["default", "with LiteLLM's pings"])
-def test_with_no_fallback_it_is_an_error_event_of_that_api(proxy, serve, own, params):
-    model = serve(own(FakeLlama([Pause(WAIT), FAULT])), params=params)
-    replies = on_each_api(lambda api: proxy.ask(model, api=api, stream=True))
+def test_with_no_fallback_it_is_an_error_event_of_that_api(proxy, silent, params):
+    replies = on_each_api(lambda api: proxy.ask(silent([Silence(2), FAULT], params=params), api=api, stream=True))
     assert [reply.status for reply in replies.values()] == [200] * 3
+    # After its own pings, LiteLLM may put its own words in place of the server's.
+    words = "failed on cue|stream start" if params else "failed on cue"
     for reply in replies.values():
-        hidden_by_its_pings = "|stream start" * bool(params)
-        assert re.search("failed on cue" + hidden_by_its_pings, reply.error["message"])
+        assert re.search(words, reply.error["message"])
     assert [reply.events[-1].get("type") for reply in replies.values()] == [None, "error", "response.failed"]
 
 
 def test_a_stream_opened_between_attempts_has_no_headers_of_the_failed_one(proxy, serve, own):
     broken = own(FakeLlama(window=777))
-    model, spare = serve(broken), serve(own(FakeLlama(ANSWER)))
+    model = serve(broken)
+    spare = serve(own(FakeLlama(ANSWER)))
 
     async def ask_for_a_pause(_):
         response = error(429, "on cue")
@@ -181,26 +211,34 @@ def test_a_stream_opened_between_attempts_has_no_headers_of_the_failed_one(proxy
     assert (reply.text, heartbeats(reply) > 0, reply.header("context-window")) == ("It is done.", True, None)
 
 
-def test_a_late_overflow_keeps_its_code(proxy, serve, own):
+def test_a_late_overflow_keeps_its_code(proxy, silent):
     words = "request (9000 tokens) exceeds the available context size (4096 tokens), try increasing it"
     fields = {"type": "exceed_context_size_error", "n_ctx": 4096, "n_prompt_tokens": 9000}
-    model = serve(own(late(FakeLlama(), lambda: error(400, words, **fields))))
-    errors = on_each_api(lambda api: proxy.ask(model, api=api, stream=True).error)
+    refuse = failing(400, words, **fields)
+    errors = on_each_api(lambda api: proxy.ask(silent(is_queued=True, then=refuse), api=api, stream=True).error)
     assert errors["chat"]["code"] == errors["responses"]["code"] == "context_length_exceeded"
     assert errors["messages"]["type"] == "invalid_request_error"
 
 
 @pytest.mark.parametrize("who", ["observed", "left out", "not streamed"])
 def test_nothing_is_added_for_others(proxy, serve, own, who):
+    async def fail_late(_):
+        await asyncio.sleep(2)  # a heartbeat would have come, and the status would then be 200
+        return error(500, "on cue")
+
+    server = own(FakeLlama())
+    server.overrides[CHAT] = fail_late
     mode = {"observed": "observe", "left out": "off", "not streamed": "enforce"}[who]
-    model = serve(own(late(FakeLlama(), lambda: error(500, "on cue"))), mode=mode)
+    model = serve(server, mode=mode)
     replies = on_each_api(lambda api: proxy.ask(model, api=api, stream=who != "not streamed"))
     assert [replies[api].status for api in ("chat", "messages")] == [500, 500]
 
 
 def test_a_client_that_leaves_frees_the_server_and_starts_no_fallback(proxy, serve, own, prefix):
-    server, spare = own(FakeLlama([Pause(60), *ANSWER])), own(FakeLlama())
-    model, fallbacks = serve(server, prefix), [serve(spare)]
+    server = own(FakeLlama([Pause(60), *ANSWER]))
+    spare = own(FakeLlama())
+    model = serve(server, prefix)
+    fallbacks = [serve(spare)]
 
     def leave(api):
         body = turns.request_body(model, "Hello", api, True, None, False) | {"fallbacks": fallbacks}

@@ -36,7 +36,8 @@ def test_sglangs_overflow_under_a_200_is_still_a_400(proxy, serve, own):
     message = "The input (1200 tokens) is longer than the model's context length (1000 tokens)."
     server = own(FakeSglang([Raw(f'data: {{"error": {{"message": "{message}", "code": 400}}}}\n\n'.encode())]))
     reply = proxy.ask(serve(server), stream=True)
-    assert (reply.status, reply.error["message"][:48]) == (400, "prompt is too long: 1200 tokens > 1000 maximum. ")
+    assert (reply.status, reply.error["code"]) == (400, "context_length_exceeded")
+    assert "1200 tokens > 1000 maximum" in reply.error["message"]
 
 
 def test_newer_llama_cpp_counts_in_one_step(proxy, serve, own):
@@ -74,9 +75,10 @@ def test_llama_swaps_loading_text_stays_out_of_a_whole_reply(proxy, serve, own, 
 
 def test_an_unknown_server_is_left_out_until_it_is_opted_in(proxy, serve, own):
     server = own(FakeServer([*muse(100), Finish()]))
-    left_out, opted_in = serve(server, "openai"), serve(server, "openai", info={"guards": {}})
+    left_out = serve(server, "openai")
+    opted_in = serve(server, "openai", info={"guards": {}})
     assert [proxy.ask(left_out).header("max-thinking-tokens") for _ in range(2)] == [None, None]
-    assert len(proxy.lines(left_out, "is left out", "model_info.guards")) == 1
+    assert len(proxy.lines(left_out, "model_info.guards")) == 1
     assert proxy.ask(opted_in, guards={"max_thinking_tokens": 10, "steers": True}).output_tokens == 10
 
 

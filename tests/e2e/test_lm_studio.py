@@ -58,7 +58,8 @@ def test_a_prompt_that_loads_the_model_is_checked_too(proxy, serve, own):
         return HEALTHY
 
     server = own(FakeLmStudio(load, window=4096))
-    server.is_loaded, server.count = False, lambda _: 2048
+    server.is_loaded = False
+    server.count = lambda _: 2048
     assert proxy.ask(serve(server, "lm_studio"), " the" * 6000).error["code"] == "context_length_exceeded"
 
 
@@ -74,7 +75,8 @@ def test_the_window_of_a_model_that_was_unloaded_refuses_nothing(proxy, serve, o
 @pytest.mark.parametrize("has_v1_api", [True, False], ids=["0.4", "0.3"])
 def test_the_window_is_that_of_the_loaded_model(proxy, serve, own, has_v1_api):
     server = own(FakeLmStudio(window=4096))
-    server.has_v1_api, server.is_loaded = has_v1_api, False
+    server.has_v1_api = has_v1_api
+    server.is_loaded = False
     model = serve(server, window_max_age_seconds=0)
     assert proxy.ask(model).header("context-window") is None
     server.is_loaded = True
@@ -85,7 +87,8 @@ def test_the_window_is_that_of_the_loaded_model(proxy, serve, own, has_v1_api):
 @pytest.mark.parametrize("kind", [FakeLmStudio, FakeServer], ids=["itself", "a relay"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_shape_of_its_overflow_gets_our_wording(proxy, serve, own, kind, shape, stream):
-    SHAPES[shape](server := own(kind(window=4096)))
+    server = own(kind(window=4096))
+    SHAPES[shape](server)
     reply = proxy.ask(serve(server, info={"max_input_tokens": 4096}), TOO_LONG, stream=stream)
     assert (reply.status, reply.error["code"]) == (400, "context_length_exceeded")
     assert "> 4096 maximum" in reply.error["message"]

@@ -32,11 +32,9 @@ def qwen():
 
 class RefusesTemplateSwitches(FakeServer):
     def refusal(self, body):
-        return (
-            error(400, "chat_template_kwargs: Extra inputs are not permitted")
-            if "chat_template_kwargs" in body
-            else None
-        )
+        if "chat_template_kwargs" in body:
+            return error(400, "chat_template_kwargs: Extra inputs are not permitted")
+        return None
 
 
 # Thinking that is turned off

@@ -33,14 +33,16 @@ def logprobs_sent(server):
 
 
 def test_logprobs_that_are_refused_beside_tools_are_sent_once(proxy, model, own, stream):
-    name = model(server := own(FakeOllama()))
+    server = own(FakeOllama())
+    name = model(server)
     replies = [proxy.ask(name, stream=stream, tools=True) for _ in range(2)]
     assert [reply.calls for reply in replies] == [[["remove", '{"path":"build"}']]] * 2
     assert logprobs_sent(server) == [True, False, False]
 
 
 def test_logprobs_go_only_beside_tools_and_never_to_mlx(proxy, model, own):
-    server, mlx = own(FakeOllama()), own(FakeOllama(details={"format": "safetensors"}))
+    server = own(FakeOllama())
+    mlx = own(FakeOllama(details={"format": "safetensors"}))
     server.takes_logprobs = mlx.takes_logprobs = True
     for name in model(server), model(mlx):
         assert [proxy.ask(name, tools=tools).status for tools in (False, True, True)] == [200] * 3
@@ -48,8 +50,10 @@ def test_logprobs_go_only_beside_tools_and_never_to_mlx(proxy, model, own):
 
 
 def test_an_error_that_is_not_about_logprobs_leaves_them_on(proxy, model, own):
-    name = model(server := own(FakeOllama()))
-    server.takes_logprobs, server.overrides["/api/chat"] = True, replying({"error": "the runner crashed"}, 500)
+    server = own(FakeOllama())
+    name = model(server)
+    server.takes_logprobs = True
+    server.overrides["/api/chat"] = replying({"error": "the runner crashed"}, 500)
     assert "the runner crashed" in proxy.ask(name, tools=True).error["message"]
     server.overrides.clear()
     assert (proxy.ask(name, tools=True).status, logprobs_sent(server)[-1]) == (200, True)
@@ -68,7 +72,8 @@ def test_a_prompt_over_the_window_is_an_overflow(proxy, model, own, version, too
 @pytest.mark.parametrize("prefix", ["openai"])
 @pytest.mark.parametrize("status", [400, 403])
 def test_what_its_own_route_refuses_goes_to_v1_unless_it_is_too_long(proxy, model, own, status):
-    name = model(server := own(FakeOllama()))
+    server = own(FakeOllama())
+    name = model(server)
     server.overrides["/api/chat"] = failing(status)
     replies = [proxy.ask(name, prompt) for prompt in (TOO_LONG, "Hello", TOO_LONG)]
     assert [reply.error and reply.error["code"] for reply in replies[::2]] == ["context_length_exceeded"] * 2
@@ -80,12 +85,14 @@ def test_what_its_own_route_refuses_goes_to_v1_unless_it_is_too_long(proxy, mode
     [("glm-5:cloud", {}), ("gpt-oss:120b-cloud", {}), ("model", {"remote_host": "https://ollama.com:443"})],
 )
 def test_a_cloud_model_is_asked_as_without_the_guard(proxy, bare, model, own, name, shown):
-    served, sent = model(server := own(FakeOllama(**shown)), name), []
+    server = own(FakeOllama(**shown))
+    served = model(server, name)
+    sent = []
     for one in proxy, bare:
         assert one.ask(served).status == 200
         sent.append([(asked.path, asked.content) for asked in server.received if b"Hello" in asked.content][-1])
     assert sent[0] == sent[1]
-    assert len(proxy.lines(served, "is left out", "hosted provider")) == 1
+    assert len(proxy.lines(served, scope.HOSTED)) == 1
 
 
 def test_an_image_given_by_its_url_is_still_downloaded_under_the_prefix_for_generate(own):

@@ -34,8 +34,9 @@ def test_an_answer_with_thinking_off_is_no_thought(proxy, serve, inline):
 
 def test_tags_may_be_split_across_chunks(proxy, serve, own, api, stream):
     def script(thought):
-        parts = [{"content": part} for part in ("<th", "ink>")], [{"content": part} for part in ("</", "thi", "nk>")]
-        return [*parts[0], *muse(thought, "content"), *parts[1], *say("word " * 100), Finish()]
+        opening = [{"content": part} for part in ("<th", "ink>")]
+        closing = [{"content": part} for part in ("</", "thi", "nk>")]
+        return [*opening, *muse(thought, "content"), *closing, *say("word " * 100), Finish()]
 
     for thought, finish in ((20, "stop"), (200, "length")):
         model = serve(own(FakeServer(script(thought))), max_thinking_tokens=50)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from litellm_guards.servers import scope
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import failing
 from rig.fakes.others import FakeIkLlama, FakeImitator, FakeKobold, FakeLemonade, FakeMlx, FakeTabby, FakeTgi
@@ -50,8 +51,10 @@ def test_a_server_with_a_low_default_limit_gets_ours(proxy, bare, serve_both, ow
 
 
 def test_a_listing_alone_is_not_enough_for_tgi_or_mlx(proxy, serve, own):
-    like_tgi, like_mlx = own(FakeServer()), own(FakeMlx())
-    like_tgi.owner, like_mlx.software = "model", "nginx"
+    like_tgi = own(FakeServer())
+    like_mlx = own(FakeMlx())
+    like_tgi.owner = "model"
+    like_mlx.software = "nginx"
     replies = [proxy.ask(serve(server, "openai")) for server in (like_tgi, like_mlx)]
     assert [(reply.text, reply.header("max-thinking-tokens")) for reply in replies] == [("It is done.", None)] * 2
 
@@ -68,7 +71,7 @@ def test_a_hosted_model_behind_lemonade_is_left_out(proxy, serve, own):
     server.cloud_provider = "fireworks"
     model = serve(server, "openai")
     assert proxy.ask(model).header("max-thinking-tokens") is None
-    assert len(proxy.lines(model, "is left out", "hosted provider")) == 1
+    assert len(proxy.lines(model, scope.HOSTED)) == 1
 
 
 @pytest.mark.parametrize("listed", IMITATORS.values(), ids=IMITATORS)

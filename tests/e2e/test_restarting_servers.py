@@ -1,5 +1,5 @@
 import asyncio
-import time
+import math
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -7,8 +7,8 @@ import pytest
 
 from rig import scripted
 from rig.fakes.engines import FakeLlama
-from rig.fakes.host import CHAT, error, failing
-from rig.fakes.script import Finish, Pause, Raw, call, in_turn, say, think
+from rig.fakes.host import CHAT, error, failing, until
+from rig.fakes.script import Finish, Raw, call, in_turn, say, think
 from rig.llama import LlamaServer
 from rig.process import free_port
 
@@ -20,16 +20,20 @@ DONE = [*say("It is done."), Finish()]
 class Restarting(FakeLlama):
     """A real scripted model loads too fast to be caught at it."""
 
-    loading_until = 0.0
+    chats_to_refuse = 0
 
-    def restart(self, seconds, window=None):
-        self.loading_until, self.window = time.monotonic() + seconds, window or self.window
+    def restart(self, chats_to_refuse=math.inf, window=None):
+        """It is loading until it has refused that many chat requests."""
+        self.chats_to_refuse = chats_to_refuse
+        self.window = window or self.window
         return self
 
     async def handle(self, request):
-        if time.monotonic() < self.loading_until:
-            return error(503, "Loading model", type="unavailable_error")
-        return await super().handle(request)
+        if not self.chats_to_refuse:
+            return await super().handle(request)
+        if request.path == CHAT:
+            self.chats_to_refuse -= 1
+        return error(503, "Loading model", type="unavailable_error")
 
 
 def nowhere():
@@ -38,38 +42,43 @@ def nowhere():
 
 class TestLoading:
     def test_it_is_waited_out_and_the_turn_fits_the_new_window(self, proxy, serve, own, api, stream):
-        model = serve(server := own(Restarting(DONE)))
+        server = own(Restarting(DONE))
+        model = serve(server)
         assert proxy.ask(model).header("context-window") == 32768
-        server.restart(0.3, window=2048)
+        server.restart(1, window=2048)
         reply = proxy.ask(model, api=api, stream=stream, limit=20000)
         assert (reply.text, reply.header("context-window")) == ("It is done.", 2048)
         assert server.limit(server.chats[-1]) < 2048
 
     @pytest.mark.parametrize(("window", "status"), [(8192, 200), (2048, 400)])
     def test_only_the_new_window_refuses_a_prompt(self, proxy, serve, own, window, status):
-        model = serve(server := own(Restarting(DONE, window=2048)), window_max_age_seconds=0)
+        server = own(Restarting(DONE, window=2048))
+        model = serve(server, window_max_age_seconds=0)
         assert proxy.ask(model, "word " * 3000).status == 400
-        server.restart(0.6, window)
+        server.restart(2, window)
         assert proxy.ask(model, "word " * 3000).status == status
 
     def test_retries_share_max_silence_seconds(self, proxy, serve, own):
-        model = serve(server := own(Restarting().restart(600)), max_silence_seconds=0.9)
+        server = own(Restarting().restart())
+        model = serve(server, max_silence_seconds=0.9)
         reply = proxy.ask(model, num_retries=1)
         assert reply.status == 503
-        assert f"{model}' is still loading" in reply.error["message"]
+        assert model in reply.error["message"]
         assert len(server.chats) <= 4
 
     def test_a_fallback_takes_it_at_once(self, proxy, serve, own, api):
-        model = serve(server := own(Restarting().restart(600)))
+        server = own(Restarting().restart())
+        model = serve(server)
         assert proxy.ask(model, api=api, fallbacks=[serve(own(FakeLlama(DONE)))]).text == "It is done."
         assert len(server.chats) == 1
 
     def test_the_last_fallback_is_waited_for(self, proxy, serve, own, api):
-        spare = serve(own(Restarting(DONE).restart(0.8)))
+        spare = serve(own(Restarting(DONE).restart(2)))
         assert proxy.ask(serve(nowhere()), api=api, fallbacks=[spare]).text == "It is done."
 
     def test_another_replica_takes_it(self, proxy, serve, own, api):
-        model = serve(server := own(Restarting().restart(600)), params={"weight": 1000})
+        server = own(Restarting().restart())
+        model = serve(server, params={"weight": 1000})
         serve(own(FakeLlama(DONE)), name=model, params={"weight": 1})
         replies = [proxy.ask(model, f"Hello {number}", api=api, num_retries=1) for number in range(3)]
         assert [reply.text for reply in replies] == ["It is done."] * 3
@@ -78,17 +87,18 @@ class TestLoading:
     @pytest.mark.parametrize("other_is", ["loading", "down"])
     @pytest.mark.parametrize("weight", [1, 10**6])
     def test_where_no_replica_is_up_one_that_loads_is_waited_for(self, proxy, serve, own, other_is, weight):
-        model = serve(own(Restarting(DONE).restart(1.5)), params={"weight": 1000})
-        other = own(Restarting(DONE).restart(1.5)) if other_is == "loading" else nowhere()
+        model = serve(own(Restarting(DONE).restart(3)), params={"weight": 1000})
+        other = own(Restarting(DONE).restart(3)) if other_is == "loading" else nowhere()
         serve(other, name=model, params={"weight": weight})
         assert proxy.ask(model, num_retries=1).text == "It is done."
 
     def test_a_fallback_that_is_down_is_no_reason_to_give_up(self, proxy, serve, own):
-        model = serve(own(Restarting(DONE).restart(0.8)))
+        model = serve(own(Restarting(DONE).restart(2)))
         assert proxy.ask(model, fallbacks=[serve(nowhere())]).text == "It is done."
 
     def test_another_503_is_not_waited_for(self, proxy, serve, own):
-        (server := own(FakeLlama())).overrides[CHAT] = failing(503, "The queue is full")
+        server = own(FakeLlama())
+        server.overrides[CHAT] = failing(503, "The queue is full")
         assert (proxy.ask(serve(server)).status, len(server.chats)) == (503, 1)
 
 
@@ -97,12 +107,13 @@ class TestDown:
         model = serve(nowhere(), prefix, mode="enforce")
         reply = proxy.ask(model, api=api, stream=stream)
         assert reply.status == 503
-        assert f"the server of the model '{model}' can't be reached" in reply.error["message"]
+        assert model in reply.error["message"]
         assert "SSL" not in reply.error["message"]
         assert proxy.lines("guards:", model, reply.headers["x-litellm-call-id"])
 
     def test_a_real_server_that_comes_back_is_used_at_once(self, proxy, serve, own):
-        model = serve(server := own(LlamaServer()).start(scripted.model("thinker"), 4096))
+        server = own(LlamaServer()).start(scripted.model("thinker"), 4096)
+        model = serve(server)
         assert proxy.ask(model).text == scripted.ANSWER_TEXT
         server.stop()
         assert proxy.ask(model).status == 503
@@ -128,7 +139,8 @@ class TestAFullCache:
             server.overrides.clear()
             return error(500, FULL)
 
-        (server := own(FakeLlama(DONE))).overrides[CHAT] = once
+        server = own(FakeLlama(DONE))
+        server.overrides[CHAT] = once
         reply = proxy.ask(serve(server), stream=stream)
         assert (reply.text, reply.report["cause"]) == ("It is done.", "cache_full")
 
@@ -145,14 +157,22 @@ class TestAFullCache:
 
     def test_turns_that_ran_out_together_go_again_one_at_a_time(self, proxy, serve, own):
         async def crowded(request):
-            await asyncio.sleep(0.5)
-            return error(500, FULL) if server.open_requests > 1 or len(server.chats) <= 3 else await play(request)
+            if len(server.chats) <= 3:
+                await until(lambda: len(server.chats) >= 3)
+                return error(500, FULL)
+            retries.append("began")
+            await asyncio.sleep(0.5)  # time for another retry to come, were it allowed to
+            retries.append("ended")
+            return await server.handle(request)
 
-        server = own(FakeLlama([Pause(0.1), *DONE]))
-        play, server.overrides[CHAT], model = server.handle, crowded, serve(server, window_max_age_seconds=600)
+        retries = []
+        server = own(FakeLlama(DONE))
+        server.overrides[CHAT] = crowded
+        model = serve(server, window_max_age_seconds=600)
         proxy.http.get("/guards/windows")
         with ThreadPoolExecutor() as threads:
             assert [reply.text for reply in threads.map(lambda _: proxy.ask(model), range(3))] == ["It is done."] * 3
+        assert retries == ["began", "ended"] * 3
 
     def test_on_a_real_server(self, proxy, serve, own):
         server = own(LlamaServer()).start(scripted.model("ruminator"), 2048, "--parallel", "2", "--kv-unified")

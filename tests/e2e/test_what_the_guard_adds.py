@@ -13,8 +13,11 @@ STANDARD = {"model", "messages", "stream", "stream_options", "max_completion_tok
 def strict(kind, says_which):
     class Strict(kind):
         def refusal(self, body):
-            unknown = ", ".join(sorted(body.keys() - STANDARD))
-            return error(400, f"Extra inputs are not permitted: {unknown * says_which}") if unknown else None
+            unknown = sorted(body.keys() - STANDARD)
+            if not unknown:
+                return None
+            named = ", ".join(unknown) if says_which else ""
+            return error(400, f"Extra inputs are not permitted: {named}")
 
     return Strict
 

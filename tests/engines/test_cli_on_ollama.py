@@ -17,7 +17,8 @@ def command(*arguments):
 
 def test_init_loads_no_model_and_its_entry_is_guarded(ollama, proxy, tmp_path):
     ollama.unload()
-    command("init", ollama.url, "--output", path := tmp_path / "config.yaml")
+    path = tmp_path / "config.yaml"
+    command("init", ollama.url, "--output", path)
     assert (command("doctor", path)["problems"], ollama.loaded()) == ([], {})
 
     entries = yaml.safe_load(path.read_text())["model_list"]
@@ -33,5 +34,6 @@ def test_init_loads_no_model_and_its_entry_is_guarded(ollama, proxy, tmp_path):
 
 def test_doctor_finds_it_guarded_under_openai(ollama, tmp_path):
     entry = deployment("m", ollama.api_base, params={"model": "openai/brief-answer"})
-    (path := tmp_path / "config.yaml").write_text(yaml.safe_dump(config(entry)))
+    path = tmp_path / "config.yaml"
+    path.write_text(yaml.safe_dump(config(entry)))
     assert command("doctor", path)["models"][0]["server"] == "ollama"

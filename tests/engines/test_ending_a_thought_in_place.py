@@ -38,7 +38,8 @@ def test_the_client_cannot_tell_it_from_a_second_request(proxy, serve, own, newe
 
 
 def test_the_model_and_the_client_read_the_same_wrap_up_with_tools(proxy, serve, own, newer, ruminator):
-    in_place, second_request = own(Relay(newer.url)), own(Relay(ruminator.url))
+    in_place = own(Relay(newer.url))
+    second_request = own(Relay(ruminator.url))
     for relay in (in_place, second_request):
         reply = proxy.ask(serve(relay, **CARRIED), tools=True)
         assert (reply.thought.endswith(WRAP_UP_WITH_TOOLS), reply.text) == (True, ANSWER_TEXT)
@@ -49,7 +50,8 @@ def test_the_model_and_the_client_read_the_same_wrap_up_with_tools(proxy, serve,
 @pytest.mark.parametrize("name", ["Qwen3.5-4B", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"])
 def test_it_works_on_the_templates_of_models_with_a_recurrent_cache(proxy, serve, own, name):
     relay = own(Relay(own(started("--chat-template", template(name))).url))
-    reply = proxy.ask(model := serve(relay, **CARRIED), tools=True)
+    model = serve(relay, **CARRIED)
+    reply = proxy.ask(model, tools=True)
     assert (reply.text.strip(), reply.report["action"], len(relay.chats)) == (ANSWER_TEXT, "answered", 1)
     assert proxy.lines(NOT_IN_PLACE, f"({model})") == []
 
@@ -104,7 +106,8 @@ async def says_yes(_):
 def test_a_server_that_ignores_us_gets_a_second_request(proxy, serve, own, newer, control):
     relay = own(Relay(newer.url))
     relay.overrides[CONTROL] = control
-    reply = proxy.ask(model := serve(relay, probe_timeout_seconds=0.5, **CARRIED))
+    model = serve(relay, probe_timeout_seconds=0.5, **CARRIED)
+    reply = proxy.ask(model)
     assert (reply.text, reply.output_tokens, len(relay.chats)) == (ANSWER_TEXT, 106, 2)
     assert len(proxy.lines(NOT_IN_PLACE, f"({model})")) == 1
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from litellm_guards.checks import demand
 from rig import families
 from rig.dialogue import filler
 from rig.fakes.relay import Relay
@@ -15,8 +16,10 @@ def test_a_note_goes_into_the_last_result_only_where_the_template_needs_that(
     proxy, serve, own, ollama, name, modelfile, role
 ):
     ollama.create(name, families.model("qwen3.5", "brief"), **modelfile)
-    relay, (*steps, result) = own(Relay(ollama.url)), families.IN_A_TOOL_LOOP
+    relay = own(Relay(ollama.url))
+    *steps, result = families.IN_A_TOOL_LOOP
     model = serve(relay, params={"model": f"openai/{name}"})
     proxy.ask(model, [*steps, result | {"content": filler(200)}], tools=True, tool_choice="required")
     last = [asked.body for asked in relay.received if asked.path == "/api/chat"][-1]["messages"][-1]
-    assert (last["role"], "one is required" in last["content"]) == (role, True)
+    assert last["role"] == role
+    assert demand.NOTE.partition("{")[0] in last["content"]

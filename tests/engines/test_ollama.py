@@ -187,7 +187,8 @@ def test_a_thought_in_a_tool_loop_is_carried_on_to_a_call(proxy, model, stream):
     [("qwen3", {"template": GO_TEMPLATE}, None), ("glm4.7", {"renderer": "glm-4.7", "parser": "glm-4.7"}, False)],
 )
 def test_other_templates_go_on_or_are_asked_again(proxy, model, own, ollama, family, modelfile, thinks):
-    relay, name = own(Relay(ollama.url)), ollama.create(family, families.model(family), **modelfile)
+    relay = own(Relay(ollama.url))
+    name = ollama.create(family, families.model(family), **modelfile)
     reply = proxy.ask(model(name, relay, **CARRIED))
     assert (reply.text.strip(), sent_to(relay)[-1].get("think")) == (ANSWER_TEXT, thinks)
 
@@ -234,7 +235,8 @@ def test_a_modelfiles_own_cap_stands_unless_the_client_lifts_it(proxy, model, ol
 
 def test_a_missing_model_is_refused_as_without_the_guard(proxy, bare, model):
     name = model("missing")
-    ours, theirs = proxy.ask(name), bare.ask(name)
+    ours = proxy.ask(name)
+    theirs = bare.ask(name)
     assert (ours.status, "not found" in ours.error["message"]) == (theirs.status, True)
 
 
@@ -264,9 +266,10 @@ def test_ollama_is_asked_what_litellm_would_ask_it(proxy, bare, model, own, olla
 
     relay = own(Relay(ollama.url))
     name = model("brief-answer", relay, params)
-    assert sent_by(proxy) == sent_by(bare) | {"truncate": False, "shift": False} | (
-        {"logprobs": True} if "tools" in asked else {}
-    )
+    ours = {"truncate": False, "shift": False}
+    if "tools" in asked:
+        ours["logprobs"] = True
+    assert sent_by(proxy) == sent_by(bare) | ours
 
 
 @pytest.mark.parametrize("prefix", ["ollama_chat"])
@@ -314,7 +317,8 @@ def test_the_reply_is_what_its_v1_would_give(proxy, bare, model, asked):
 def test_observe_mode_changes_no_byte_and_records_the_cut(proxy, bare, model, own, ollama, api, stream):
     relay = own(Relay(ollama.url))
     name = model("endless-answer", relay, mode="observe", max_thinking_tokens=20)
-    replies, sent = [], []
+    replies = []
+    sent = []
     for one in proxy, bare:
         replies.append(seen_by_a_client(one.ask(name, api=api, stream=stream, limit=60)))
         sent.append([(asked.path, asked.content) for asked in relay.received if b"Hello" in asked.content][-1])

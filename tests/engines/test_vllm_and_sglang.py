@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from litellm_guards.core.report import WRAP_UP, WRAP_UP_WITH_TOOLS
+from litellm_guards.core.report import ACT_NOW, WRAP_UP, WRAP_UP_WITH_TOOLS
+from litellm_guards.servers.continuation import NoForm
 from rig.engines import KV_POOL, WINDOW
 from rig.fakes.engines import replying
 from rig.fakes.host import CHAT, failing, hang
@@ -64,7 +65,8 @@ def test_vllm_ends_a_thought_in_place_as_a_second_request_would(proxy, serve, vl
         before = len(vllm.prompts)
         return proxy.ask(serve(vllm, **CARRIED), word, stream=stream), len(vllm.prompts) - before
 
-    (in_place, prompts), (second_request, more_prompts) = turn("HEEDS"), turn("HEEL")
+    in_place, prompts = turn("HEEDS")
+    second_request, more_prompts = turn("HEEL")
     assert (prompts, more_prompts) == (1, 2)
     for reply in in_place, second_request:  # where a cut falls depends on how many tokens a chunk holds
         assert (reply.text.strip(), reply.finishes, reply.thought.endswith(WRAP_UP)) == (ANSWER_TEXT, ["stop"], True)
@@ -106,13 +108,14 @@ def test_vllm_closes_gemmas_thought_with_gemmas_marker(proxy, serve, gemma, name
 
 @pytest.mark.parametrize("name", ["deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "deepseek-ai-DeepSeek-V3.1"])
 def test_a_template_that_drops_every_thought_is_steered_and_says_so(proxy, serve, vllm, name):
-    model, before = serve(vllm, **CARRIED), len(vllm.prompts)
+    model = serve(vllm, **CARRIED)
+    before = len(vllm.prompts)
     reply = proxy.ask(
         model, chat_template=template(name), chat_template_kwargs={"thinking": True, "enable_thinking": True}
     )
     assert (reply.report["cause"], len(vllm.prompts) - before) == ("thinking_budget", 2)
-    assert "Your reasoning was cut off" in vllm.prompts[-1]
-    assert len(proxy.lines(model, "renders no form")) == 1
+    assert ACT_NOW in vllm.prompts[-1]
+    assert len(proxy.lines(model, str(NoForm()))) == 1
 
 
 def test_think_tags_are_not_given_to_a_model_whose_vocabulary_lacks_them(proxy, serve, own, vllm):
@@ -173,14 +176,13 @@ def test_an_overflow_gets_our_wording(proxy, serve, own, engine, stream, counts)
 
 def test_a_prompt_between_sglangs_pool_and_its_listed_window_is_an_overflow(proxy, serve, sglang, stream):
     reply = proxy.ask(serve(sglang, min_output_tokens=10), " the" * 1700, stream=stream)
-    assert (reply.status, reply.error["message"][:55]) == (
-        400,
-        "prompt is too long: 1711 tokens > 1494 maximum. This mo",
-    )
+    assert (reply.status, reply.error["code"]) == (400, "context_length_exceeded")
+    assert "1711 tokens > 1494 maximum" in reply.error["message"]
 
 
 def test_an_error_that_quotes_an_overflow_is_none(proxy, serve, engine):
-    model, quote = serve(engine), "This model's maximum context length is 5 tokens"
+    model = serve(engine)
+    quote = "This model's maximum context length is 5 tokens"
     reply = proxy.ask(model, "BRIEF", extra_body={"top_k": quote})
     assert (reply.status, quote[11:] in reply.error["message"], reply.error["code"]) == (400, True, "400")
     assert proxy.ask(model, "BRIEF", limit=100).header("context-window") == WINDOW

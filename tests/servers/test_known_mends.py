@@ -9,7 +9,9 @@ class Named:
 
 
 def test_a_mend_that_hides_images_has_to_be_shown_needed_again_each_minute(monkeypatch):
-    known, media, roles = lessons.KnownMends(), Named("media"), Named("same_role")
+    known = lessons.KnownMends()
+    media = Named("media")
+    roles = Named("same_role")
     monkeypatch.setattr(lessons.time, "monotonic", lambda: 0)
     known.learn(media)
     known.learn(roles)

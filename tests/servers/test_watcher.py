@@ -8,7 +8,8 @@ from litellm_guards.settings import Settings
 
 
 async def test_the_rest_after_a_failed_probe_doubles_up_to_a_minute(monkeypatch):
-    now, probes = 0, []
+    now = 0
+    probes = []
 
     def refuse(_):
         probes.append(now)

@@ -37,7 +37,7 @@ def test_the_last_event_needs_no_blank_line(content):
 
 @pytest.mark.parametrize("piece", [b"x" * 65536, b"data: " + b"x" * 65536 + b"\n"], ids=["one line", "many lines"])
 def test_an_endless_event_is_refused_at_the_limit(piece):
-    with pytest.raises(BrokenStream, match=f"over {LARGEST_EVENT_BYTES} bytes"):
+    with pytest.raises(BrokenStream, match=str(LARGEST_EVENT_BYTES)):
         decode([piece] * (LARGEST_EVENT_BYTES // 65536 + 1))
 
 

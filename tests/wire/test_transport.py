@@ -57,7 +57,8 @@ class Pieces(httpx.AsyncByteStream):
 
 def ask(*generations, cuts=(), stream=True, tools=False, **guards):
     """The reply, read as a client reads it, with the requests that the server got as `sent`."""
-    bodies, sent = [Pieces(generation, cuts) for generation in generations], []
+    bodies = [Pieces(generation, cuts) for generation in generations]
+    sent = []
 
     def serve(request):
         if request.url.path != turns.PATHS["chat"]:
@@ -144,11 +145,14 @@ arguments = st.dictionaries(st.text(max_size=4), st.text(max_size=9) | st.intege
 @st.composite
 def fragments_of(draw, calls):
     """The calls in one of the ways that servers write them."""
-    has_index, has_id, is_interleaved = draw(st.booleans()), draw(st.booleans()), draw(st.booleans())
+    has_index = draw(st.booleans())
+    has_id = draw(st.booleans())
+    is_interleaved = draw(st.booleans())
     runs = []
     for index, (name, text) in enumerate(calls):
         where = {"index": index} if has_index else {}
-        in_name, in_text = draw(st.integers(1, len(name))), draw(st.lists(st.integers(0, len(text)), max_size=3))
+        in_name = draw(st.integers(1, len(name)))
+        in_text = draw(st.lists(st.integers(0, len(text)), max_size=3))
         pieces = [text[start:end] for start, end in pairwise([0, *sorted(in_text), None])]
         functions = [{"name": name[in_name:]}, *({"arguments": piece} for piece in pieces)]
         head = where | ({"id": f"id{index}"} if has_id else {}) | {"function": {"name": name[:in_name]}}
@@ -195,7 +199,7 @@ def test_a_fault_before_sending_lets_the_request_through_as_it_was(monkeypatch, 
     reply = ask(stream_of(thinking("abcdef")), max_thinking_tokens=2)
     assert (reply.thought, reply.finishes) == ("abcdef", ["stop"])
     assert json.loads(reply.sent[0]) == turns.request_body("m", "Hello", "chat", True, None, False)
-    assert [record.levelname for record in caplog.records if "unguarded" in record.message] == ["ERROR"]
+    assert [record.exc_info[0] for record in caplog.records if record.levelname == "ERROR"] == [ZeroDivisionError]
 
 
 def test_a_later_fault_is_an_error(monkeypatch, stream):
