@@ -98,6 +98,7 @@ def test_the_variables_that_claude_code_would_drop_are_passed_on_but_never_a_pro
     assert "127.0.0.1" in launch.variables["NO_PROXY"]
     assert launch.variables.keys().isdisjoint(["CLAUDE_CODE_OAUTH_TOKEN", "AWS_REGION", "LD_PRELOAD"])
     assert "AWS_REGION" in str(launch.notes)
+    assert "AWS_PROFILE" not in AGENTS["claude-code"].launch(TARGET, {}, tmp_path, "--setting-sources=local").variables
 
 
 def test_a_variable_that_is_no_text_is_passed_on_as_json_writes_it_and_a_null_is_none(write, tmp_path):

@@ -121,7 +121,11 @@ class _Start:
         self._modes, _ = split_option(arguments, "--permission-mode")
         self.asks_for_auto_mode = self._modes[-1:] == ["auto"]
         self.has_settings_file = not _is_json(self._source)
-        self.layers = _users_file(environment) | _project_files() | {self._source: self._given}
+        self._users_file = _users_file(environment)
+        allowed_sources, _ = split_option(arguments, "--setting-sources")
+        if allowed_sources and "user" not in allowed_sources[-1]:
+            self._users_file = {}
+        self.layers = self._users_file | _project_files() | {self._source: self._given}
 
     def arguments(self, our_settings: Json) -> list[str]:
         """The user's, with auto mode off unless they ask for it. A file of settings leaves no place for ours."""
@@ -144,7 +148,7 @@ class _Start:
 
         So it gets them as the shell's. A project's are not among them, since the user may not trust that project.
         """
-        trusted = _users_file(self._environment) | {self._source: self._given} | _policy_files()
+        trusted = self._users_file | {self._source: self._given} | _policy_files()
         variables = {}
         for settings in trusted.values():
             for name, value in _variables_in(settings).items():
