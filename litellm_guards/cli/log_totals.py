@@ -85,7 +85,7 @@ class LogTotals:
             self.without_output += 1
             return
         self.traffic[turn.model].add(turn)
-        if turn.cached_share is not None:
+        if turn.prompt_tokens and turn.cached_tokens is not None:
             self.rereading[turn.model].add(turn)
 
 

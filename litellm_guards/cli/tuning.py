@@ -1,7 +1,7 @@
 """What a model's past turns say about its thinking budget. Memory grows only with distinct lengths."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from litellm_guards.cli.limits import budget_within
@@ -19,8 +19,14 @@ _UNFINISHED = {"length", *Failure}
 _ROOM_LIMITS = (Cause.ANSWER_ROOM, Cause.OUTPUT_CAP, Cause.CLIENT_LIMIT, Cause.CONTEXT_WINDOW)
 
 
-class Lengths(Counter[int]):
-    """How many turns had each length."""
+class Lengths(defaultdict[int, int]):
+    """How many turns had each length. A `Counter` is slower to add to."""
+
+    def __init__(self) -> None:
+        super().__init__(int)
+
+    def total(self) -> int:
+        return sum(self.values())
 
     def percentile(self, percent: int) -> int:
         left = math.ceil(self.total() * percent / 100)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,30 +31,22 @@ class TurnFile:
         self._parse = TypeAdapter(Record).validator.validate_json
 
     def __iter__(self) -> Iterator[Record]:
-        try:
-            with self._path.open(encoding="utf-8-sig") as file:
-                yield from self._records_in(file)
-        except UnicodeDecodeError:
-            raise _not_utf8(self._path) from None
-        except OSError as error:
-            raise InputError(f"can't read {self._path}: {error.strerror}") from None
-
-    def _records_in(self, file: TextIO) -> Iterator[Record]:
-        lines = iter(partial(file.readline, LONGEST_LINE), "")
-        for number, text in enumerate(lines, start=1):
-            if _NUL in text:
-                text = _with_nuls_shrunk(text, file)
-            if len(text) >= LONGEST_LINE:
-                size = f"over {LONGEST_LINE} characters"
-                raise InputError(f"{self._path}, line {number}: {size}, too long for a turn log")
-            if _NUL in text:
-                yield from self._beside_nuls(text)
-                self._note_torn(number)
-                continue
-            try:
-                yield self._parse(text)
-            except ValidationError:
-                yield from self._second_look(text.strip(), number)
+        with _opened(self._path) as file:
+            lines = iter(partial(file.readline, LONGEST_LINE), "")
+            for number, text in enumerate(lines, start=1):
+                if _NUL in text:
+                    text = _with_nuls_shrunk(text, file)
+                if len(text) >= LONGEST_LINE:
+                    size = f"over {LONGEST_LINE} characters"
+                    raise InputError(f"{self._path}, line {number}: {size}, too long for a turn log")
+                if _NUL in text:
+                    yield from self._beside_nuls(text)
+                    self._note_torn(number)
+                    continue
+                try:
+                    yield self._parse(text)
+                except ValidationError:
+                    yield from self._second_look(text.strip(), number)
 
     def _second_look(self, text: str, number: int) -> Iterator[Record]:
         """A line that is no JSON as it stands may be blank, or torn, or have blanks around it that JSON lacks."""
@@ -108,6 +101,17 @@ def _with_figures(cut: Intervention, turn: Record) -> Intervention:
     if cut.cause in (Cause.OUTPUT_CAP, Cause.CLIENT_LIMIT, Cause.CONTEXT_WINDOW):
         return replace(cut, limit=turn.limit, used=turn.output_tokens)
     return cut
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise _not_utf8(path) from None
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}") from None
 
 
 def _with_nuls_shrunk(text: str, file: TextIO) -> str:

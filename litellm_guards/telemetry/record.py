@@ -103,7 +103,7 @@ class Intervention:
     used: float | None = None
 
 
-@with_config(ConfigDict(extra="allow"))
+@with_config(ConfigDict(extra="allow", cache_strings="keys"))
 @dataclass(frozen=True, kw_only=True)
 class Record:
     """What has happened in one attempt so far. `Attempt` builds it, and the commands read it back from JSON.
