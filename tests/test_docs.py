@@ -97,7 +97,7 @@ def test_every_metric_and_ending_is_listed():
 def test_every_field_of_the_turn_log_is_listed():
     listed = set(names_in_column(section("reference.md", "The turn log")))
     assert listed == {field.name for field in fields(Record)}
-    oldest = json.loads((ROOT / "tests/cli/turns_v1.jsonl").read_text().splitlines()[0])
+    oldest = json.loads((ROOT / "tests/cli/monitor/turns_v1.jsonl").read_text().splitlines()[0])
     assert set(oldest) <= listed
 
 

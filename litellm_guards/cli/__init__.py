@@ -7,14 +7,8 @@ from typing import Annotated
 
 import typer
 
-from litellm_guards.cli.connect import ConnectCommand, connect
-from litellm_guards.cli.doctor import doctor
-from litellm_guards.cli.init import init
-from litellm_guards.cli.report import report
-from litellm_guards.cli.run import RunCommand, run
-from litellm_guards.cli.top import top
-from litellm_guards.cli.why import why
-from litellm_guards.cli.window import window
+from litellm_guards.cli import connect, doctor, init, run
+from litellm_guards.cli.monitor import report, top, why, window
 
 
 def _full_name(word: str) -> str:
@@ -30,14 +24,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # a traceback with locals would show keys
     context_settings={"token_normalize_func": _full_name},
 )
-app.command(cls=RunCommand)(run)
-app.command()(top)
-app.command()(why)
-app.command()(init)
-app.command(cls=ConnectCommand)(connect)
-app.command()(doctor)
-app.command()(window)
-app.command()(report)
+app.command(cls=run.RunCommand)(run.run)
+app.command()(top.top)
+app.command()(why.why)
+app.command()(init.init)
+app.command(cls=connect.ConnectCommand)(connect.connect)
+app.command()(doctor.doctor)
+app.command()(window.window)
+app.command()(report.report)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from litellm_guards.cli.agents import AGENTS, ProxyModel
-from litellm_guards.cli.script import shell_lines
+from litellm_guards.cli.connect.script import shell_lines
 from rig.agents import OFFLINE_FILES, ONE_PROMPT, ONE_PROMPT_ARGUMENTS, Agents
 from rig.fakes.engines import FakeLlama
 from rig.fakes.host import Host, error, event_stream

@@ -4,7 +4,7 @@ from pathlib import Path
 from litellm_guards.telemetry.turn_log import TurnLog
 from rig.records import record
 
-FIRST_FORMAT = Path(__file__).parents[1] / "cli/turns_v1.jsonl"
+FIRST_FORMAT = Path(__file__).parents[1] / "cli/monitor/turns_v1.jsonl"
 RECORD = record(model='a "name"\nERROR forged', lifted_from=1)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from litellm_guards.cli.overlay import parsed
+from litellm_guards.cli.agents.overlay import parsed
 from litellm_guards.core import Json
 
 NAME = "litellm-guards"

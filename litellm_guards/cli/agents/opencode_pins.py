@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from litellm_guards.cli.agents.base import read_settings
-from litellm_guards.cli.overlay import parsed
+from litellm_guards.cli.agents.overlay import parsed
 from litellm_guards.core import Json
 
 CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"

@@ -1,0 +1,1 @@
+"""The commands that tell what a proxy is doing or has done: `top`, `why`, `window` and `report`."""
