@@ -135,14 +135,15 @@ def test_whole_calls_are_handed_over_and_the_steer_follows_their_results(agent, 
     server = own(FakeServer([*call("remove", "{}"), *call("remove", '{"path": "src/old"}', 1), Finish()]))
     model = serve(server)
     result = {"role": "tool", "tool_call_id": "call_0", "content": "done"}
-    assert agent.ask(model, HELLO, max_tokens=4)[1] == ["length"]
+    options = {"max_tokens": 4, "tools": [{"type": "function", "function": {"name": "remove"}}]}
+    assert agent.ask(model, HELLO, **options)[1] == ["length"]
     assert agent.turns[0].call_ids == ("call_0",)
     for _ in range(2):
-        agent.ask(model, HELLO, result, max_tokens=4)
+        agent.ask(model, HELLO, result, **options)
         assert "smaller pieces" in server.chats[-1]["messages"][-1]["content"]
     with pytest.raises(GaveUp):
-        agent.ask(model, HELLO, result, max_tokens=4)
-    agent.ask(model, HELLO, result, HELLO, max_tokens=4)
+        agent.ask(model, HELLO, result, **options)
+    agent.ask(model, HELLO, result, HELLO, **options)
     assert server.chats[-1]["messages"][-1] == HELLO
 
 
