@@ -20,6 +20,8 @@ def test_a_note_goes_into_the_last_result_only_where_the_template_needs_that(
     *steps, result = families.IN_A_TOOL_LOOP
     model = serve(relay, params={"model": f"openai/{name}"})
     proxy.ask(model, [*steps, result | {"content": filler(200)}], tools=True, tool_choice="required")
-    last = [asked.body for asked in relay.received if asked.path == "/api/chat"][-1]["messages"][-1]
-    assert last["role"] == role
-    assert demand.NOTE.partition("{")[0] in last["content"]
+    retry = [asked.body for asked in relay.received if asked.path == "/api/chat"][-1]
+    last = retry["messages"][-1]
+    assert (last["role"], demand.NOTE.format(tool="remove") in last["content"]) == (role, True)
+    # Had Ollama refused the schema, a request without it would have come last.
+    assert retry["format"]["properties"]["name"] == {"const": "remove"}

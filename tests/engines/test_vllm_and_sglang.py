@@ -54,6 +54,13 @@ def test_a_thought_in_a_tool_loop_is_carried_on_to_a_call(proxy, serve, engine, 
     assert_carried_on(engine, reply, THINK, WRAP_UP_WITH_TOOLS)
 
 
+def test_after_a_yes_the_server_takes_the_schema_of_one_call(proxy, serve, own, engine, stream):
+    relay = own(Relay(engine.url))
+    reply = proxy.ask(serve(relay), "BRIEF DAWDLE", stream=stream, tools=True)
+    assert [[name, json.loads(text)] for name, text in reply.calls] == [CALL]
+    assert ["response_format" in chat for chat in relay.chats[-3:]] == [False, False, True]
+
+
 @pytest.mark.parametrize("fields", [{"tools": []}, {"tools": [], "tool_choice": "auto"}, {"tool_choice": "auto"}])
 def test_a_request_for_a_summary_with_no_tools_is_answered(proxy, serve, vllm, prefix, fields):
     reply = proxy.ask(serve(vllm, prefix, **CARRIED), **fields)
