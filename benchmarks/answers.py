@@ -21,7 +21,8 @@ from benchmarks import RESULTS, gsm8k
 from litellm_guards.client import AsyncSteered, SteeringError, Turn
 from litellm_guards.client.turn import TurnReader
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import WRAP_UP, Cut, Part, steer
+from litellm_guards.core.outcome import Cut, Part
+from litellm_guards.core.wording import WRAP_UP, steer
 from rig import llama_build, smollm3
 from rig.llama import LlamaServer
 from rig.proxy import MASTER_KEY, Proxy, config, deployment

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.false_loops import is_cut
-from litellm_guards.core.report import Part
+from litellm_guards.core.outcome import Part
 from litellm_guards.generate.events import Finish
 from rig.fakes.script import words
 from rig.leaks import SHAPES

@@ -89,7 +89,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Turn:
+class RecordedTurn:
     file: str
     run: list[Json]
     index: int
@@ -161,7 +161,7 @@ def _chat_message(message: Json) -> Json:
     return {"role": "assistant", "content": None} | {name: value for name, value in fields.items() if value}
 
 
-def turns(folder: Path) -> Iterator[Turn]:
+def turns(folder: Path) -> Iterator[RecordedTurn]:
     for path in sorted(folder.rglob("transcript*.json")):
         file = path.relative_to(folder)
         if any(part.startswith("openrouter") for part in file.parts):  # hosted models, which the guard leaves alone
@@ -171,4 +171,4 @@ def turns(folder: Path) -> Iterator[Turn]:
         calls = (part for index in indexes for part in _parts(run[index], "toolCall"))
         keys = {key for call in calls if call["name"] == "edit" for key in call["arguments"]}
         tools = OLDER_TOOLS if "oldText" in keys and "edits" not in keys else TOOLS  # a run doesn't record its tools
-        yield from (Turn(str(file), run, index, tools) for index in indexes)
+        yield from (RecordedTurn(str(file), run, index, tools) for index in indexes)

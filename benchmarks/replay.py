@@ -17,7 +17,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from benchmarks import pi_runs
-from benchmarks.pi_runs import SYSTEM, Call, Output, Turn, calls_in_text, parsed
+from benchmarks.pi_runs import SYSTEM, Call, Output, RecordedTurn, calls_in_text, parsed
 from rig.fakes.engines import FakeLlama
 from rig.fakes.script import Finish, Step, call, words
 from rig.proxy import Proxy, config, deployment
@@ -32,7 +32,7 @@ SERVERS = 3  # each plays one turn at a time, so all that it is asked belongs to
 NO = Output("", "No.", [])
 
 
-def group_of(turn: Turn) -> str | None:
+def group_of(turn: RecordedTurn) -> str | None:
     """None for a turn that was aborted, failed, ran to its limit or had nothing."""
     output = turn.output
     if turn.stop_reason not in ("toolUse", "stop"):
@@ -46,7 +46,7 @@ def group_of(turn: Turn) -> str | None:
     return AS_TEXT if calls_in_text(output.thought) else None
 
 
-def outputs(group: str, turn: Turn) -> Iterator[Output]:
+def outputs(group: str, turn: RecordedTurn) -> Iterator[Output]:
     """What the server plays for the first request of a turn, and for each one after it."""
     yield turn.output
     if group == AS_TEXT:
@@ -107,7 +107,7 @@ def _as_responses(message: Json) -> list[Json]:
     return said + [{"type": "function_call", "call_id": each["id"], **each["function"]} for each in calls]
 
 
-def request(turn: Turn, api: str, last: int) -> Json:
+def request(turn: RecordedTurn, api: str, last: int) -> Json:
     history, functions = turn.history(last), turn.tools.functions
     if api == "chat":
         tools = [{"type": "function", "function": each} for each in functions]
@@ -141,7 +141,7 @@ def changes(recorded: Output, reply: Reply, api: str) -> list[str]:
 @dataclass(frozen=True)
 class Result:
     group: str
-    turn: Turn
+    turn: RecordedTurn
     way: str
     changes: list[str]
     asked_again: bool
@@ -173,13 +173,13 @@ class Result:
 
 
 def replay(
-    proxy: Proxy, players: list[Player], groups: dict[str, list[Turn]], apis: Sequence[str], last: int
+    proxy: Proxy, players: list[Player], groups: dict[str, list[RecordedTurn]], apis: Sequence[str], last: int
 ) -> list[Result]:
     idle: SimpleQueue[Player] = SimpleQueue()
     for player in players:
         idle.put(player)
 
-    def play(job: tuple[str, int, Turn]) -> Result:
+    def play(job: tuple[str, int, RecordedTurn]) -> Result:
         group, number, turn = job
         api, stream = apis[number % len(apis)], number % 2 == 0
         player = idle.get()
@@ -200,7 +200,7 @@ def replay(
         return list(pool.map(play, jobs))
 
 
-def report(results: list[Result], found: dict[str, list[Turn]], last: int) -> Iterator[str]:
+def report(results: list[Result], found: dict[str, list[RecordedTurn]], last: int) -> Iterator[str]:
     groups = {group: [result for result in results if result.group == group] for group in GROUPS}
     yield f"\n{'':32}" + "".join(
         f"{name:>17}" for name in ("found", "turns", "changed", "asked again", "ended as a call")
@@ -265,7 +265,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         turns = list(pi_runs.turns(options.runs))
         if not turns:
             parser.error(f"{options.runs} has no transcript*.json with a turn in it")
-        found: dict[str, list[Turn]] = {group: [] for group in GROUPS}
+        found: dict[str, list[RecordedTurn]] = {group: [] for group in GROUPS}
         for turn in turns:
             if group := group_of(turn):
                 found[group].append(turn)

@@ -1,4 +1,4 @@
-"""What a `Turn` tells its driver to do. A `Delta` is a move too: give it to the client."""
+"""What a `TurnLoop` tells its driver to do. A `Delta` is a move too: give it to the client."""
 
 from dataclasses import dataclass, replace
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from litellm_guards.checks.verdicts import Question, Takes
 from litellm_guards.core import Json
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import Action, Cut, Report
+from litellm_guards.core.outcome import Action, Cut, Report
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.ended import Ended
 
@@ -23,7 +23,7 @@ class Fallback:
 
 @dataclass
 class Round:
-    """The `Turn` has one for each generation, and the defaults are the first one's. Each later one has a fallback."""
+    """Each generation has a round. The defaults are the first round's, and each later round has a fallback."""
 
     fallback: Fallback | None = None
     takes: Takes = Takes.ANSWER

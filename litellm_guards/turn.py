@@ -20,7 +20,8 @@ from litellm_guards.checks import checks_for
 from litellm_guards.checks.verdicts import CarryOn, Question, Record, Repair, Resend, Steer, Takes
 from litellm_guards.core import Json, request
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import LOOP_NOTICE, Action, Cut, Outcome, Part, Phase, Report, steer
+from litellm_guards.core.outcome import Action, Cut, Outcome, Part, Phase, Report
+from litellm_guards.core.wording import LOOP_NOTICE, steer
 from litellm_guards.generate.calls import before_loop, with_own_ids
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.ended import Ended
@@ -52,7 +53,7 @@ class State(Enum):
     ENDED = auto()
 
 
-class Turn:
+class TurnLoop:
     """One request and its reply. The driver, or in observe mode the listener, feeds it and does what it says."""
 
     def __init__(self, body: Json, started: float = 0, id: str = "", *, only_observes: bool = False) -> None:
@@ -402,32 +403,32 @@ def _loop_notice(ended: Ended, cut: Cut) -> str:
     return f"\n\n{LOOP_NOTICE}" if ended.answer.strip() else LOOP_NOTICE
 
 
-_TRANSITIONS: dict[State, dict[type, Callable[[Turn, Any, float], list[Move]]]] = {
+_TRANSITIONS: dict[State, dict[type, Callable[[TurnLoop, Any, float], list[Move]]]] = {
     State.PREPARING: {
-        Prepared: Turn._begin,
-        Broken: Turn._give_up,
+        Prepared: TurnLoop._begin,
+        Broken: TurnLoop._give_up,
     },
     State.GENERATING: {
-        Prepared: Turn._begin,
-        PromptCounted: Turn._learn_prompt,
-        Delta: Turn._generate,
-        Finish: Turn._generate,
-        Broken: Turn._generate,
-        Tick: Turn._generate,
+        Prepared: TurnLoop._begin,
+        PromptCounted: TurnLoop._learn_prompt,
+        Delta: TurnLoop._generate,
+        Finish: TurnLoop._generate,
+        Broken: TurnLoop._generate,
+        Tick: TurnLoop._generate,
     },
     State.RENDERING_PROMPT: {
-        PromptEnd: Turn._learn_prompt_end,
+        PromptEnd: TurnLoop._learn_prompt_end,
     },
     State.ENDING_THOUGHT: {
-        Delta: Turn._await_answer,
-        Finish: Turn._carry_on_by_request,
-        Broken: Turn._carry_on_by_request,
-        Refused: Turn._carry_on_by_request,
-        Tick: Turn._carry_on_by_request,
+        Delta: TurnLoop._await_answer,
+        Finish: TurnLoop._carry_on_by_request,
+        Broken: TurnLoop._carry_on_by_request,
+        Refused: TurnLoop._carry_on_by_request,
+        Tick: TurnLoop._carry_on_by_request,
     },
     State.ENDED: {
-        Delta: Turn._count,
-        Finish: Turn._count,
+        Delta: TurnLoop._count,
+        Finish: TurnLoop._count,
     },
 }
 """For each state, what each event does. Any other event is passed over."""

@@ -4,22 +4,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from litellm_guards.core import Json
-from litellm_guards.core.report import wrap_up
 from litellm_guards.core.request import demands_call
 from litellm_guards.core.traits import Traits
+from litellm_guards.core.wording import wrap_up
 from litellm_guards.generate.delta import Call, Delta
 from litellm_guards.generate.events import Prepared, PromptEnd
 from litellm_guards.moves import Generate, RenderPrompt
 from litellm_guards.prepare.bounds import ALL_OFF, Bounds
 from litellm_guards.settings import Settings
-from litellm_guards.turn import Turn
+from litellm_guards.turn import TurnLoop
 
 CARRIES = Traits(can_carry_on=True)
 
 
 @dataclass
 class Played:
-    turn: Turn
+    turn: TurnLoop
     thought: str = ""
     text: str = ""
     calls: list[tuple[str, str]] = field(default_factory=list)
@@ -48,7 +48,7 @@ def play(
 ) -> Played:
     """A number among the events moves the clock to that time. `bounds` are fields of `Bounds`, or settings."""
     request = {"messages": [{"role": "user", "content": "Hi"}], "stream": True} | (body or {})
-    played = Played(Turn(request, only_observes=bounds.pop("observes", False)))
+    played = Played(TurnLoop(request, only_observes=bounds.pop("observes", False)))
     settings = {name: bounds.pop(name) for name in Settings.model_fields if name in bounds}
     first = Bounds(ALL_OFF.model_copy(update=settings), traits=traits, wrap_up=wrap_up(request), **bounds)
     first = first.waiting_for_call() if demands_call(request) else first

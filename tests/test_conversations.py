@@ -5,8 +5,8 @@ import secrets
 import httpx
 import pytest
 
+from litellm_guards.generate.events import Usage
 from litellm_guards.generate.reader import Reader
-from litellm_guards.generate.usage import Usage
 from litellm_guards.planning.conversation import Conversation
 from litellm_guards.servers.ollama.reply import translated
 from litellm_guards.servers.vllm import Vllm

@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from litellm_guards.deployments import kept_tools
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Usage
 from litellm_guards.planning.conversation import Conversation
 from rig.turns import TOOL, tool_loop
 

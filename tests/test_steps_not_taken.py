@@ -3,7 +3,7 @@
 import pytest
 
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import WRAP_UP, WRAP_UP_TO_CALL
+from litellm_guards.core.wording import WRAP_UP, WRAP_UP_TO_CALL
 from litellm_guards.generate.events import Finish
 from litellm_guards.prepare.limit import Limit
 from rig.fakes.script import words

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from litellm_guards import checks
 from litellm_guards.core.causes import Cause
 from litellm_guards.core.families import FAMILIES
-from litellm_guards.core.report import ACT_NOW, LOOP_NOTICE, WRAP_UP, WRAP_UP_OF_A_QUESTION, WRAP_UP_WITH_TOOLS
 from litellm_guards.core.traits import InPlace, Traits
+from litellm_guards.core.wording import ACT_NOW, LOOP_NOTICE, WRAP_UP, WRAP_UP_OF_A_QUESTION, WRAP_UP_WITH_TOOLS
 from litellm_guards.generate.delta import Delta
-from litellm_guards.generate.events import Broken, Finish, PromptCounted, Refused, Tick
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Broken, Finish, PromptCounted, Refused, Tick, Usage
 from litellm_guards.moves import End, Fail, RenderPrompt
 from litellm_guards.prepare.limit import Limit
 from rig import ROOT

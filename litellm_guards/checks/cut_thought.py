@@ -1,7 +1,8 @@
 """A thought was cut by its budget, a loop or the deadline, and the client wants an answer all the same."""
 
 from litellm_guards.checks.verdicts import CarryOn, Steer, Verdict
-from litellm_guards.core.report import Part, steer
+from litellm_guards.core.outcome import Part
+from litellm_guards.core.wording import steer
 from litellm_guards.generate.ended import Ended
 
 

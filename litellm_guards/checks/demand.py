@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from litellm_guards.checks.verdicts import Decline, Question, Repair, Takes, Verdict, exchange
 from litellm_guards.checks.written_calls import as_made, written_calls
 from litellm_guards.core import Json
-from litellm_guards.core.report import WRAP_UP_TO_CALL
+from litellm_guards.core.wording import WRAP_UP_TO_CALL
 from litellm_guards.generate.ended import Ended
 from litellm_guards.tools.call_format import call_in, schema_of_one_call
 

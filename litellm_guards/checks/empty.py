@@ -3,7 +3,7 @@
 from litellm_guards.checks.verdicts import CarryOn, Note, Repair, Steer, Verdict
 from litellm_guards.core import request
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import ACT_NOW
+from litellm_guards.core.wording import ACT_NOW
 from litellm_guards.generate.ended import Ended
 from litellm_guards.tools.validation import meets
 from litellm_guards.tools.values import Unreadable, decoded

@@ -12,7 +12,7 @@ from litellm_guards.checks.verdicts import Decline, Note, Question, Record, Repa
 from litellm_guards.checks.written_calls import WrittenCalls, as_made, written_calls
 from litellm_guards.core import Json, request
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import WRAP_UP_OF_A_QUESTION
+from litellm_guards.core.wording import WRAP_UP_OF_A_QUESTION
 from litellm_guards.generate.ended import Ended
 from litellm_guards.generate.holdback import MOST_HELD
 from litellm_guards.tools.finder import passages

@@ -7,7 +7,8 @@ from litellm_guards.checks.verdicts import Decline, Question, Repair, Takes, Ver
 from litellm_guards.checks.written_calls import as_made, written_calls
 from litellm_guards.core import Json, request
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import WRAP_UP_OF_A_QUESTION, Part
+from litellm_guards.core.outcome import Part
+from litellm_guards.core.wording import WRAP_UP_OF_A_QUESTION
 from litellm_guards.generate.ended import Ended
 from litellm_guards.tools.announcement import announces_a_step
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from litellm_guards.core import Json
 from litellm_guards.core.causes import RESCUES, Cause
-from litellm_guards.core.report import Action
+from litellm_guards.core.outcome import Action
 
 MOST_STEERS = 3
 NOTES_CHARACTERS = 4000

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from litellm_guards.core import Json
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import Cut, Part
+from litellm_guards.core.outcome import Cut, Part
 from litellm_guards.generate.delta import Call, Delta, Frame
 from litellm_guards.generate.join import Join
 from litellm_guards.prepare.history import is_json

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from litellm_guards.core import Json
-from litellm_guards.core.report import Cut, Part
+from litellm_guards.core.outcome import Cut, Part
 from litellm_guards.generate.delta import Call, Delta
 from litellm_guards.generate.events import Broken
 from litellm_guards.prepare.bounds import Bounds
@@ -20,7 +20,7 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Ended:
-    """All that a check may go by. A `Generation` makes it, and the `Turn` hands it to each check."""
+    """All that a check may go by. A `Generation` makes it, and the `TurnLoop` hands it to each check."""
 
     body: Json
     """The client's request."""

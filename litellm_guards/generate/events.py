@@ -1,9 +1,9 @@
-"""What a `Turn` is fed. A `Delta` is an event too."""
+"""What a `TurnLoop` is fed. A `Delta` is an event too."""
 
 from dataclasses import dataclass
 
+from litellm_guards.core.request import whole_number
 from litellm_guards.generate.delta import Delta
-from litellm_guards.generate.usage import Usage
 from litellm_guards.prepare.bounds import Bounds
 
 
@@ -19,6 +19,30 @@ class PromptCounted:
     """The stream has told the prompt's length."""
 
     tokens: int
+
+
+@dataclass(slots=True)
+class Usage:
+    """A server's count of a request's tokens."""
+
+    prompt: int | None
+    output: int
+    cached: int | None = None
+
+    @classmethod
+    def read(cls, usage: object) -> "Usage | None":
+        """From OpenAI's `usage`."""
+        if not isinstance(usage, dict):
+            return None
+        output = whole_number(usage.get("completion_tokens"))
+        if output is None:
+            return None
+
+        cached = None
+        details = usage.get("prompt_tokens_details")
+        if isinstance(details, dict):
+            cached = whole_number(details.get("cached_tokens"))
+        return cls(whole_number(usage.get("prompt_tokens")), output, cached)
 
 
 @dataclass(frozen=True)

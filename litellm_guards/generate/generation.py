@@ -12,7 +12,7 @@ from math import inf
 
 from litellm_guards.core import Json, families, request
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import Cut, Part
+from litellm_guards.core.outcome import Cut, Part
 from litellm_guards.core.traits import InPlace
 from litellm_guards.generate.calls import before_loop, loop_cut
 from litellm_guards.generate.delta import Call, Delta
@@ -40,7 +40,7 @@ class Need(Enum):
 
 
 class Generation:
-    """One response of the server. The `Turn` feeds it, and looks at `ended` after each event."""
+    """One response of the server. The `TurnLoop` feeds it, and looks at `ended` after each event."""
 
     def __init__(self, bounds: Bounds, body: Json, tools: Tools, tally: Tally, timing: Timing) -> None:
         self.bounds = bounds

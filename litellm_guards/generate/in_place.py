@@ -19,7 +19,7 @@ _MARKER_TOKENS = 2  # the close, and the blank line after it
 
 
 class InPlaceWait:
-    """Tells the `Turn` when to stop waiting for the answer, and to carry the thought on by a second request."""
+    """Tells the `TurnLoop` when to stop waiting for the answer, and to carry the thought on by a second request."""
 
     def __init__(self, cut_generation: Generation, now: float) -> None:
         self.is_on_demand = cut_generation.bounds.in_place is InPlace.ON_DEMAND

@@ -1,11 +1,18 @@
 """Tells a thought from an answer where both come as content, with a family's markers between them."""
 
+import re
 from typing import NamedTuple
 
 from litellm_guards.core.families import FAMILIES, Family
 
 # No thought starts with one of these, so a marker that is followed by one is only being mentioned.
 _AFTER_A_MENTION = tuple(":,;.)`\N{EM DASH}\N{FULLWIDTH COLON}\N{FULLWIDTH COMMA}")
+_MID_SENTENCE = re.compile(r" +[a-z(-]")
+
+
+def continues_a_sentence(text: str) -> bool:
+    """Whether the text goes on as after a sentence's subject, like the rest of "<think> is a tag"."""
+    return bool(_MID_SENTENCE.match(text))
 
 
 class Split(NamedTuple):

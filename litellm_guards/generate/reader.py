@@ -6,8 +6,7 @@ from typing import Any, Protocol
 
 from litellm_guards.core import Json
 from litellm_guards.generate.delta import Call, Delta, Frame
-from litellm_guards.generate.events import Event, Finish, PromptCounted
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Event, Finish, PromptCounted, Usage
 from litellm_guards.prepare.estimate import delta_tokens
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning")

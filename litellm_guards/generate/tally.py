@@ -3,10 +3,9 @@
 from math import inf
 
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import Cut, Part
+from litellm_guards.core.outcome import Cut, Part
 from litellm_guards.generate.delta import Delta
-from litellm_guards.generate.events import Finish
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Finish, Usage
 from litellm_guards.prepare.bounds import Bounds
 from litellm_guards.prepare.limit import NEAR_EMPTY_TOKENS, Limit
 

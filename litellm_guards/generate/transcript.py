@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from litellm_guards.core import Json, request
 from litellm_guards.core.families import Family
-from litellm_guards.core.prose import continues_a_sentence
-from litellm_guards.core.report import Part
+from litellm_guards.core.outcome import Part
 from litellm_guards.generate.bare import BareContent
 from litellm_guards.generate.calls import Calls
 from litellm_guards.generate.delta import Delta
 from litellm_guards.generate.holdback import Holdback
-from litellm_guards.generate.inline import NO_CONTENT, InlineThoughts
+from litellm_guards.generate.inline import NO_CONTENT, InlineThoughts, continues_a_sentence
 from litellm_guards.generate.loops import LoopDetector
 from litellm_guards.generate.tally import Tally
 from litellm_guards.generate.wrap_up import WrapUpFilter

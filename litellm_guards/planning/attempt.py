@@ -12,14 +12,14 @@ from typing import Self
 import orjson
 
 from litellm_guards.core import Json
-from litellm_guards.core.report import Outcome, Phase
+from litellm_guards.core.outcome import Outcome, Phase
 from litellm_guards.core.request import whole_number
 from litellm_guards.core.traits import Traits
 from litellm_guards.core.window import Window
 from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.deployments.lessons import Lessons
+from litellm_guards.generate.events import Usage
 from litellm_guards.generate.reader import Reader
-from litellm_guards.generate.usage import Usage
 from litellm_guards.planning.conversation import Conversation, Miss
 from litellm_guards.planning.plan import Plan
 from litellm_guards.planning.set_limits import SetLimits, limits_in_force
@@ -27,7 +27,7 @@ from litellm_guards.settings import Settings
 from litellm_guards.telemetry.cache_log import cache_missed
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api, CacheMiss, Failure, Origin, Record, ServerError, cut_fields
-from litellm_guards.turn import Turn
+from litellm_guards.turn import TurnLoop
 
 _HEAD_START_SECONDS = 0.002  # a request goes out first, so that the window is read while the server works on it
 _NOT_SERVED = (Failure.ERROR, Failure.TIMEOUT, Failure.REFUSED)
@@ -109,7 +109,7 @@ class Attempt:
         """Reset what the transport sets. OpenAI's SDK may send a request again, and each send has its own record."""
         self.plan: Plan | None = None
         """The latest. None until the request reaches the transport."""
-        self.turn: Turn | None = None
+        self.turn: TurnLoop | None = None
         self.reader: Reader | None = None
         """That of the turn's first generation, whose prompt is the client's."""
         self.progress: Progress | None = None

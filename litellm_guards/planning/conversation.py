@@ -14,7 +14,7 @@ from typing import NamedTuple
 from litellm_guards import workers
 from litellm_guards.core import Json
 from litellm_guards.deployments import kept_tools
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Usage
 from litellm_guards.prepare.fingerprint import DIGEST_BYTES, Fingerprint, digest_of, tool_name, tools_digest, tools_in
 from litellm_guards.store import Table, proxys_store
 from litellm_guards.telemetry.record import CacheMiss

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from litellm_guards.core import Json
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Usage
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.plan import Plan
 from litellm_guards.prepare import estimate, history, memory, truncation

@@ -6,8 +6,8 @@ import json
 from dataclasses import dataclass, replace
 
 from litellm_guards.core import Json, request
-from litellm_guards.core.report import wrap_up
 from litellm_guards.core.traits import Traits
+from litellm_guards.core.wording import wrap_up
 from litellm_guards.moves import Generate
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.conversation import Conversation

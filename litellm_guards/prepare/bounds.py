@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from litellm_guards.core.report import WRAP_UP
 from litellm_guards.core.traits import InPlace, Traits
+from litellm_guards.core.wording import WRAP_UP
 from litellm_guards.prepare.limit import STARVED_LIMIT, Limit
 from litellm_guards.settings import Settings
 
@@ -14,7 +14,7 @@ ALL_OFF = Settings(max_silence_seconds=0, max_repeats=0, loop_detection=False, r
 
 @dataclass(frozen=True)
 class Bounds:
-    """The planner makes these for each generation, and the `Turn` holds the generation to them."""
+    """The planner makes these for each generation, and the `TurnLoop` holds the generation to them."""
 
     settings: Settings = ALL_OFF
     """The request's. For the output limit and the thinking budget, go by `limit` and `budget`."""

@@ -18,11 +18,10 @@ from litellm_guards.proxy.caller import Caller, is_health_check, key_of, remembe
 from litellm_guards.proxy.context import RequestContext, earlier_refusal
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.client_error import ClientError
-from litellm_guards.proxy.once import is_first
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.proxy.routing.window_filter import WindowFilter
 from litellm_guards.telemetry import log
-from litellm_guards.telemetry.log import logger
+from litellm_guards.telemetry.log import is_first, logger
 from litellm_guards.telemetry.record import Api
 from litellm_guards.text import printable
 from litellm_guards.wire.merge import Load

@@ -13,9 +13,8 @@ from litellm_guards.planning.set_limits import SetLimits
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.features import HealthChecks, KeyDetails, KeyLimits, TeamLimits
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth, user_api_key_auth
-from litellm_guards.proxy.once import is_first
 from litellm_guards.settings import Settings
-from litellm_guards.telemetry.log import logger
+from litellm_guards.telemetry.log import is_first, logger
 from litellm_guards.text import printable
 
 Key = Annotated[UserAPIKeyAuth, Depends(user_api_key_auth)]

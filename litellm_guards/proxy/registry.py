@@ -17,10 +17,10 @@ from litellm_guards.prepare.effort import asked_effort
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.router import PUBLISHED_WINDOW, Router
-from litellm_guards.proxy.once import is_first
 from litellm_guards.servers import scope
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry import Telemetry, log
+from litellm_guards.telemetry.log import is_first
 from litellm_guards.text import printable
 
 MOST_WILDCARD_MODELS = 256  # callers choose these names

@@ -7,7 +7,7 @@ import httpx
 
 from litellm_guards.core import Json, request
 from litellm_guards.core.traits import Traits
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Usage
 from litellm_guards.servers import continuation
 from litellm_guards.servers.continuation import STAND_IN, NoForm
 from litellm_guards.servers.quirks import Quirks

@@ -2,7 +2,7 @@
 
 from litellm_guards.core import Json
 from litellm_guards.core.traits import InPlace, Traits
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Usage
 from litellm_guards.prepare.estimate import has_media
 from litellm_guards.servers.continuation import likely_family, with_reply
 from litellm_guards.servers.generic import Backend

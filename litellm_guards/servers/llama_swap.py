@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from litellm_guards.core import Json
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Usage
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.llama_cpp import LlamaCpp
 from litellm_guards.servers.ollama import Ollama

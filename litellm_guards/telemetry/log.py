@@ -2,10 +2,13 @@
 
 import logging
 import shlex
+from collections.abc import Hashable
 from contextvars import ContextVar
 
+from cachetools import LRUCache
+
 from litellm_guards.core.causes import RESCUES
-from litellm_guards.core.report import Action
+from litellm_guards.core.outcome import Action
 from litellm_guards.core.window import Heal, Window
 from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.settings import HEADER_SETTINGS, Settings
@@ -31,6 +34,15 @@ def _add_call_id(line: logging.LogRecord) -> bool:
 
 
 logger.addFilter(_add_call_id)
+
+_said: LRUCache[Hashable, bool] = LRUCache(maxsize=10_000)  # users choose some of the topics
+
+
+def is_first(*topic: Hashable) -> bool:
+    """For a line that each request would otherwise repeat."""
+    was_said = _said.get(topic, False)
+    _said[topic] = True
+    return not was_said
 
 
 def guarding(model: str, server: str, window: Window, settings: Settings, failure: str | None) -> None:

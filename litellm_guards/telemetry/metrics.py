@@ -8,7 +8,7 @@ from enum import StrEnum
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import Action
+from litellm_guards.core.outcome import Action
 from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.telemetry.record import DROPPED_TOOLS, REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure, Record
 
@@ -55,7 +55,7 @@ class Ending(StrEnum):
 
 
 class Metrics:
-    """The guard's series. `Telemetry` counts in them, and `Monitor` keeps the gauges true between turns."""
+    """The guard's series. `Telemetry` counts in them, and `Liveness` keeps the gauges true between turns."""
 
     def __init__(self, registry: CollectorRegistry = REGISTRY) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:

@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, with_config
 
 from litellm_guards.core import Json
-from litellm_guards.core.report import Phase, Report
+from litellm_guards.core.outcome import Phase, Report
 from litellm_guards.prepare.limit import NEAR_EMPTY_TOKENS
 
 REPEATED_RESULT = "repeated_result"

@@ -1,4 +1,4 @@
-"""Runs one turn: reads the server, keeps the time, feeds the `Turn`, and does what each move says."""
+"""Runs one turn: reads the server, keeps the time, feeds the `TurnLoop`, and does what each move says."""
 
 import asyncio
 import secrets
@@ -10,15 +10,14 @@ from typing import Protocol, assert_never
 from litellm_guards.core import Json
 from litellm_guards.generate.delta import Delta, Frame
 from litellm_guards.generate.ended import OutOfTime
-from litellm_guards.generate.events import Event, Refused, Tick
-from litellm_guards.generate.usage import Usage
+from litellm_guards.generate.events import Event, Refused, Tick, Usage
 from litellm_guards.moves import End, EndThought, Fail, Generate, Move, RenderPrompt
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.planning.thoughts import end_thought, prompt_end
 from litellm_guards.prepare import estimate
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.record import Api
-from litellm_guards.turn import Turn
+from litellm_guards.turn import TurnLoop
 from litellm_guards.wire.chunks import Ending, usage_of
 from litellm_guards.wire.errors import TimedOut
 from litellm_guards.wire.sender import Sender
@@ -39,13 +38,13 @@ class Client(Protocol):
 
 
 class Driver:
-    """Does the I/O that a `Turn` asks for, and decides nothing. Its owner calls `pull` until there is an `ending`.
+    """Does the I/O that a `TurnLoop` asks for, and decides nothing. Its owner calls `pull` until there is an `ending`.
 
     It reads only when it is pulled, so a slow client slows the server and nothing piles up.
     """
 
     def __init__(self, attempt: Attempt, sender: Sender, client: Client) -> None:
-        self.turn = Turn(attempt.as_declared(sender.plan.body), attempt.started, secrets.token_hex(3))
+        self.turn = TurnLoop(attempt.as_declared(sender.plan.body), attempt.started, secrets.token_hex(3))
         self.first = sender
         """The sender of the first generation. The client gets its headers and its completion id."""
         self.ending: Ending | None = None

@@ -19,7 +19,7 @@ from litellm_guards.planning.plan import Plan
 from litellm_guards.planning.thoughts import prompt_end
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Failure
-from litellm_guards.turn import Turn
+from litellm_guards.turn import TurnLoop
 from litellm_guards.wire import responses_as_chat
 from litellm_guards.wire.errors import failure_of, server_error
 from litellm_guards.wire.reply import Reply
@@ -30,7 +30,7 @@ _MOST_STEPS = 500
 
 
 class Listener(httpx.AsyncByteStream):
-    """The body of a response that the transport passes on unchanged. It plays a copy to a `Turn` that only observes."""
+    """The body of a response that passes on unchanged. It plays a copy to a `TurnLoop` that only observes."""
 
     def __init__(self, attempt: Attempt, plan: Plan, response: httpx.Response) -> None:
         self._attempt = attempt
@@ -39,7 +39,7 @@ class Listener(httpx.AsyncByteStream):
         self._reply = Reply(response, Reader(plan.backend, plan.body), responses_as_chat.as_chunk)
         self._events: deque[tuple[Event, float]] = deque()  # each with the time at which it came
         self._render: asyncio.Task[PromptEnd] | None = None
-        self._turn = Turn(attempt.as_declared(plan.body), attempt.started, only_observes=True)
+        self._turn = TurnLoop(attempt.as_declared(plan.body), attempt.started, only_observes=True)
         self._turn.feed(Prepared(plan.bounds))
         attempt.turn = self._turn
         attempt.reader = self._reply.reader

@@ -11,7 +11,7 @@ from litellm_guards.generate.delta import Delta
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.servers.upstream import for_another_body
 from litellm_guards.telemetry.record import Api, Failure
-from litellm_guards.turn import Turn
+from litellm_guards.turn import TurnLoop
 from litellm_guards.wire.chunks import chunk_of, report_chunk
 from litellm_guards.wire.driver import Driver
 from litellm_guards.wire.errors import ErrorReply, failure_of
@@ -31,7 +31,7 @@ class Outbox:
         self._joins_calls = attempt.api is not Api.MESSAGES
         self._runs = EqualRuns()
 
-    def open_if_ready(self, turn: Turn) -> bool:
+    def open_if_ready(self, turn: TurnLoop) -> bool:
         """Return whether the stream may begin. Asked after each read, until it says yes or the turn ends."""
         has_notice = any(delta.frame and delta.frame.is_notice for delta in self._deltas)
         return turn.has_begun or has_notice

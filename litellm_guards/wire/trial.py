@@ -19,7 +19,7 @@ from litellm_guards.planning.plan import Plan
 from litellm_guards.telemetry.record import Failure
 from litellm_guards.tools.declared import Tools
 from litellm_guards.tools.finder import first_head, passages
-from litellm_guards.turn import Turn
+from litellm_guards.turn import TurnLoop
 from litellm_guards.wire.errors import ErrorReply
 from litellm_guards.wire.stream import Outbox
 
@@ -64,7 +64,7 @@ class _TrialOutbox(Outbox):
         room = plan.bounds.room or plan.bounds.likely_room
         self._may_open = room is None or room >= _AMPLE_ROOM
 
-    def open_if_ready(self, turn: Turn) -> bool:
+    def open_if_ready(self, turn: TurnLoop) -> bool:
         if not (self._may_open and turn.has_begun):
             return False
         transcript = turn.generation.transcript

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import Cut, Part, steer
+from litellm_guards.core.outcome import Cut, Part
+from litellm_guards.core.wording import steer
 from rig import turns
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import CHAT, error

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from litellm_guards.core.report import WRAP_UP
+from litellm_guards.core.wording import WRAP_UP
 from litellm_guards.prepare.estimate import prompt_tokens
 from litellm_guards.prepare.memory import SMALLEST_BYTES
 from rig import families

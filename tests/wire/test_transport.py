@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
 
-from litellm_guards.core.report import WRAP_UP
+from litellm_guards.core.wording import WRAP_UP
 from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.planning.attempt import Attempt
 from litellm_guards.servers.server import Server
@@ -18,7 +18,7 @@ from litellm_guards.settings import Settings
 from litellm_guards.telemetry import Telemetry
 from litellm_guards.telemetry.metrics import Metrics
 from litellm_guards.telemetry.record import Api
-from litellm_guards.turn import Turn
+from litellm_guards.turn import TurnLoop
 from litellm_guards.wire import transport
 from litellm_guards.wire.merge import Load
 from rig import turns
@@ -203,6 +203,6 @@ def test_a_fault_before_sending_lets_the_request_through_as_it_was(monkeypatch, 
 
 
 def test_a_later_fault_is_an_error(monkeypatch, stream):
-    monkeypatch.setattr(Turn, "feed", fault)
+    monkeypatch.setattr(TurnLoop, "feed", fault)
     with pytest.raises(ZeroDivisionError):
         ask(stream_of(say("one two")), stream=stream)

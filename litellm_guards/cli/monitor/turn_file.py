@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from litellm_guards.cli.output import InputError
 from litellm_guards.core.causes import Cause
-from litellm_guards.core.report import Part
+from litellm_guards.core.outcome import Part
 from litellm_guards.telemetry.record import Intervention, Record
 
 LONGEST_LINE = 1_000_000

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import httpx
 
 from litellm_guards.core import Json
-from litellm_guards.core.report import ACT_NOW
 from litellm_guards.core.request import client_limit, whole_number
 from litellm_guards.core.traits import Traits
+from litellm_guards.core.wording import ACT_NOW
 from litellm_guards.servers.continuation import likely_family, with_reply
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.ollama import request
