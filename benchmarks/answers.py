@@ -20,9 +20,9 @@ from openai import AsyncOpenAI
 from benchmarks import RESULTS, gsm8k
 from litellm_guards.client import AsyncSteered, SteeringError, Turn
 from litellm_guards.client.turn import TurnReader
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.outcome import Cut, Part
-from litellm_guards.core.wording import WRAP_UP, steer
+from litellm_guards.rules.causes import Cause
+from litellm_guards.rules.outcome import Cut, Part
+from litellm_guards.rules.wording import WRAP_UP, steer
 from rig import llama_build, smollm3
 from rig.llama import LlamaServer
 from rig.proxy import MASTER_KEY, Proxy, config, deployment

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from litellm_guards.core import Json
-from litellm_guards.core.schemas import rewritten
+from litellm_guards.rules import Json
+from litellm_guards.rules.request.schemas import rewritten
 
 T = TypeVar("T")
 

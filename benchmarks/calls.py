@@ -16,8 +16,8 @@ from openai import APIStatusError, AsyncOpenAI
 
 from benchmarks import RESULTS, bfcl, gsm8k, release
 from benchmarks.calls_forge import Forge
-from litellm_guards.core import Json
-from litellm_guards.core.wording import WRAP_UP_WITH_TOOLS
+from litellm_guards.rules import Json
+from litellm_guards.rules.wording import WRAP_UP_WITH_TOOLS
 from rig import llama_build, smollm3
 from rig.llama import LlamaServer
 from rig.proxy import MASTER_KEY, Proxy, config, deployment

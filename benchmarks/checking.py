@@ -7,8 +7,8 @@ from statistics import median
 
 from benchmarks.figure import Figure
 from benchmarks.pair import Pair
-from litellm_guards.core import Json
-from litellm_guards.generate.events import Finish
+from litellm_guards.rules import Json
+from litellm_guards.rules.stream.events import Finish
 from rig.play import call, play
 
 ROUNDS = 500

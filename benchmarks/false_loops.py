@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks import answers
 from benchmarks.figure import Figure
-from litellm_guards.generate.loops import LOOP_TOKENS, LoopDetector
-from litellm_guards.prepare.estimate import text_tokens
+from litellm_guards.rules.request.estimate import text_tokens
+from litellm_guards.rules.stream.loops import LOOP_TOKENS, LoopDetector
 
 THOUGHT_CHARACTERS = 32_000  # about the default budget
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.false_loops import is_cut
-from litellm_guards.core.outcome import Part
-from litellm_guards.generate.events import Finish
+from litellm_guards.rules.outcome import Part
+from litellm_guards.rules.stream.events import Finish
 from rig.fakes.script import words
 from rig.leaks import SHAPES
 from rig.play import Played, play, say, think

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from benchmarks.figure import Figure
 from benchmarks.pair import Pair, cpu_seconds
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from rig.fakes.generic import FakeServer
 from rig.fakes.script import Finish, Step, call, say
 from rig.proxy import Proxy

@@ -8,7 +8,7 @@ import httpx
 
 from benchmarks.figure import Figure
 from benchmarks.pair import Pair
-from litellm_guards.core.wording import WRAP_UP
+from litellm_guards.rules.wording import WRAP_UP
 from rig import llama_build, scripted, turns
 from rig.llama import LlamaServer
 from rig.process import wait_for

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.figure import Figure
 from benchmarks.pair import Pair
-from litellm_guards.prepare.shortening import Shortenings
+from litellm_guards.rules.request.shortening import Shortenings
 from rig.history import OPENING, step, steps
 from rig.turns import Json
 

@@ -23,7 +23,7 @@ from benchmarks.calls_forge import Forge
 from benchmarks.tasks_relay import Conversation, Generation, Relay
 from benchmarks.tasks_server import AT_ONCE, Slots, serve
 from benchmarks.tasks_suite import HALVES, POINTS, Task
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from rig import smollm3
 from rig.proxy import config, deployment
 

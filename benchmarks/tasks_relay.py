@@ -16,7 +16,7 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from rig.fakes.host import CHAT, Host, error, event, event_stream
 
 CONTROL = f"{CHAT}/control"

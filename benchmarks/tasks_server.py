@@ -14,7 +14,7 @@ import httpx
 
 from benchmarks import tasks_suite
 from benchmarks.calls import TIMEOUT
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from rig import llama_build
 from rig.fakes.host import CHAT
 from rig.llama import LlamaServer

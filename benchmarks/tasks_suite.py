@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from rig import CACHE, programs
 from rig.proxy import MASTER_KEY
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from benchmarks import RESULTS, pi_runs
-from litellm_guards.prepare.shortening import Shortenings
+from litellm_guards.rules.request.shortening import Shortenings
 from litellm_guards.settings import Settings
 from rig.gguf_files import hub_json
 from rig.smollm3 import REPO

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from litellm_guards import spelling
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.servers import known
 from litellm_guards.settings import HEADER_SETTINGS, STEERS, Settings
 from litellm_guards.text import shown

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from litellm_guards.core import Json
-from litellm_guards.core.request import demands_call
-from litellm_guards.core.traits import Traits
-from litellm_guards.core.wording import wrap_up
-from litellm_guards.generate.delta import Call, Delta
-from litellm_guards.generate.events import Prepared, PromptEnd
-from litellm_guards.moves import Generate, RenderPrompt
-from litellm_guards.prepare.bounds import ALL_OFF, Bounds
+from litellm_guards.rules import Json
+from litellm_guards.rules.moves import Generate, RenderPrompt
+from litellm_guards.rules.request import demands_call
+from litellm_guards.rules.request.bounds import ALL_OFF, Bounds
+from litellm_guards.rules.stream.delta import Call, Delta
+from litellm_guards.rules.stream.events import Prepared, PromptEnd
+from litellm_guards.rules.traits import Traits
+from litellm_guards.rules.turn import TurnLoop
+from litellm_guards.rules.wording import wrap_up
 from litellm_guards.settings import Settings
-from litellm_guards.turn import TurnLoop
 
 CARRIES = Traits(can_carry_on=True)
 

@@ -94,7 +94,7 @@ class Proxy(Service):
     @contextmanager
     def short_heartbeat_timers(self) -> Iterator[None]:
         """A heartbeat then comes after a second of silence."""
-        short = {"proxy.keepalive.LONGEST_SILENCE_SECONDS": 1, "wire.heartbeats.PINGS_SECONDS": 0.5}
+        short = {"proxy.keepalive.LONGEST_SILENCE_SECONDS": 1, "runtime.wire.heartbeats.PINGS_SECONDS": 0.5}
         before = {name: self._set_timer(name, seconds) for name, seconds in short.items()}
         yield
         for name, seconds in before.items():

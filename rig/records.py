@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.outcome import Action, Cut, Part, Report
+from litellm_guards.rules.causes import Cause
+from litellm_guards.rules.outcome import Action, Cut, Part, Report
 from litellm_guards.telemetry.record import Record, cut_fields
 
 

@@ -137,7 +137,7 @@ async def set_timer(name: str, seconds: float) -> float:
 @proxy_server.app.post("/spy/heartbeats")
 async def count_heartbeats() -> None:
     """Count them in each stream that begins from now on."""
-    kinds = import_module("litellm_guards.wire.heartbeats").BY_API
+    kinds = import_module("litellm_guards.runtime.wire.heartbeats").BY_API
     for api, kind in kinds.items():
         if kind.__name__ != "Counted":
             kinds[api] = _counted(kind)

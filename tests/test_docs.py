@@ -11,8 +11,8 @@ from prometheus_client import CollectorRegistry
 
 from litellm_guards.cli import app
 from litellm_guards.cli.agents import AGENTS
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.wording import LOOP_NOTICE
+from litellm_guards.rules.causes import Cause
+from litellm_guards.rules.wording import LOOP_NOTICE
 from litellm_guards.servers.known import NAMES
 from litellm_guards.settings import HEADER_SETTINGS, Settings
 from litellm_guards.telemetry.metrics import Ending, Metrics

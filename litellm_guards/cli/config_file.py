@@ -14,7 +14,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from litellm_guards.cli.output import InputError, Problem
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 CALLBACK = "litellm_guards.proxy.guards"
 LARGEST_BYTES = 8 * 1024 * 1024

@@ -13,8 +13,8 @@ import httpx
 from litellm_guards.cli.address import is_header_safe, is_private
 from litellm_guards.cli.config_file import Config, Entry, resolved, variable_in
 from litellm_guards.cli.output import Problem
-from litellm_guards.core import Json
-from litellm_guards.deployments.watcher import Watcher
+from litellm_guards.rules import Json
+from litellm_guards.runtime.deployments.watcher import Watcher
 from litellm_guards.servers import BY_PREFIX, scope
 from litellm_guards.servers.ollama import OllamaChat
 from litellm_guards.servers.server import NoAnswer, Server

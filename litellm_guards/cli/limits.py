@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from litellm_guards.cli.config_file import Config, resolved
-from litellm_guards.planning import pass_through
-from litellm_guards.planning.set_limits import SetLimits
+from litellm_guards.runtime.planning import pass_through
+from litellm_guards.runtime.planning.set_limits import SetLimits
 from litellm_guards.settings import Settings
 
 _NEVER_HELD = "batches, pass-through routes that generate text"

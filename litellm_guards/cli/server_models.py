@@ -14,7 +14,7 @@ from litellm_guards.cli.config_file import reference_to
 from litellm_guards.cli.connection import Connection, gather_limited, probed, refuses_key
 from litellm_guards.cli.limits import budget_within
 from litellm_guards.cli.output import InputError, Problem
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.servers import Backend, recognise
 from litellm_guards.servers.llama_cpp import LlamaCpp
 from litellm_guards.servers.ollama import Ollama, OllamaChat

@@ -10,8 +10,8 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from litellm_guards.client.steered_request import PendingSteer, SteeredRequest
 from litellm_guards.client.turn import Turn
-from litellm_guards.core.request import whole_number
-from litellm_guards.prepare.limit import Overflow
+from litellm_guards.rules.request import whole_number
+from litellm_guards.rules.request.limit import Overflow
 
 Client = TypeVar("Client", OpenAI, AsyncOpenAI)
 _MOST_PENDING = 1024

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat.chat_completion_chunk import Choice
 
-from litellm_guards.client.inline import Parts, ThoughtMover, put
+from litellm_guards.client.marked_thoughts import Parts, ThoughtMover, put
 from litellm_guards.client.steering import (
     MOST_STEERS,
     NOTES_CHARACTERS,
@@ -17,8 +17,8 @@ from litellm_guards.client.steering import (
     notes,
 )
 from litellm_guards.client.turn import Turn, TurnReader
-from litellm_guards.core import Json
-from litellm_guards.core.causes import Cause
+from litellm_guards.rules import Json
+from litellm_guards.rules.causes import Cause
 
 _ANSWER_HEADER = "x-guards-on-thinking-cut"
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from litellm_guards.core import Json
-from litellm_guards.core.causes import RESCUES, Cause
-from litellm_guards.core.outcome import Action
+from litellm_guards.rules import Json
+from litellm_guards.rules.causes import RESCUES, Cause
+from litellm_guards.rules.outcome import Action
 
 MOST_STEERS = 3
 NOTES_CHARACTERS = 4000

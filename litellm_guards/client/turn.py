@@ -6,8 +6,8 @@ from openai.types import CompletionUsage
 from openai.types.chat import ChatCompletion, ChatCompletionChunk, ChatCompletionMessage
 from openai.types.chat.chat_completion_chunk import ChoiceDelta
 
-from litellm_guards.client.inline import Parts, split
-from litellm_guards.core import Json
+from litellm_guards.client.marked_thoughts import Parts, split
+from litellm_guards.rules import Json
 
 
 @dataclass(frozen=True)

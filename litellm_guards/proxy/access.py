@@ -1,10 +1,10 @@
 """Which models a key may use, and which deployments stand behind each of their names."""
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.internals.features import Defaults, KeyDetails, MasterKey, Proxy, WindowsRoute
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth
 from litellm_guards.proxy.internals.router import Router
 from litellm_guards.proxy.registry import Registered, Registry
+from litellm_guards.rules import Json
 
 # The roles' names in LiteLLM's API
 _ADMIN = "proxy_admin"

@@ -6,8 +6,6 @@ from typing import Any
 import httpx
 from openai import AsyncOpenAI
 
-from litellm_guards.core import Json
-from litellm_guards.planning.attempt import Attempt
 from litellm_guards.proxy import ollama_chat
 from litellm_guards.proxy.call_changes import past_responses
 from litellm_guards.proxy.caller import key_of
@@ -16,10 +14,12 @@ from litellm_guards.proxy.internals.client_error import refused
 from litellm_guards.proxy.internals.features import OllamaPrefixes
 from litellm_guards.proxy.internals.patches import Handler
 from litellm_guards.proxy.lost_limits import lost_limits
+from litellm_guards.rules import Json
+from litellm_guards.runtime.planning.attempt import Attempt
+from litellm_guards.runtime.wire.merge import Load
+from litellm_guards.runtime.wire.transport import GuardTransport
+from litellm_guards.runtime.wire.waiting import Waiting
 from litellm_guards.telemetry.record import Api
-from litellm_guards.wire.merge import Load
-from litellm_guards.wire.transport import GuardTransport
-from litellm_guards.wire.waiting import Waiting
 
 
 def lead_to_guard(attempt: Attempt, endpoint: Endpoint, kwargs: Json, layer: Api, load: Load, waiting: Waiting) -> Json:

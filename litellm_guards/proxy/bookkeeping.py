@@ -1,8 +1,8 @@
 """What LiteLLM keeps of a guarded turn: its logs show what the guard did, and its response cache gets no cut turn."""
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.features import Defaults
+from litellm_guards.rules import Json
 from litellm_guards.telemetry.record import Record
 
 _SECTION = "spend_logs_metadata"

@@ -8,14 +8,14 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from litellm_guards.core import Json
-from litellm_guards.planning import pass_through
-from litellm_guards.planning.set_limits import SetLimits, most_output
 from litellm_guards.proxy.caller import Caller, key_of
 from litellm_guards.proxy.context import note_refusal
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.client_error import refused
 from litellm_guards.proxy.registry import Registered, Registry
+from litellm_guards.rules import Json
+from litellm_guards.runtime.planning import pass_through
+from litellm_guards.runtime.planning.set_limits import SetLimits, most_output
 from litellm_guards.telemetry.record import Api
 
 _NO_GENERATION = {

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.caller import key_of
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.features import KeyDetails, LongTimeouts
+from litellm_guards.rules import Json
 
 _LOST_ON_RESPONSES = {"stop_sequences": "stop", "top_k": "top_k"}
 """Fields of Messages that Responses has no place for, with their names on chat."""

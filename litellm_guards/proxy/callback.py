@@ -9,10 +9,6 @@ from fastapi import HTTPException
 from litellm.integrations.custom_logger import CustomLogger
 
 from litellm_guards.config import SettingError, read_headers
-from litellm_guards.core import Json
-from litellm_guards.planning import set_limits
-from litellm_guards.planning.attempt import Attempt
-from litellm_guards.prepare.limit import Overflow
 from litellm_guards.proxy import attach, bypass, call_changes, surrogates
 from litellm_guards.proxy.caller import Caller, is_health_check, key_of, remember_key
 from litellm_guards.proxy.context import RequestContext, earlier_refusal
@@ -20,12 +16,16 @@ from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.client_error import ClientError
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.proxy.routing.window_filter import WindowFilter
+from litellm_guards.rules import Json
+from litellm_guards.rules.request.limit import Overflow
+from litellm_guards.runtime.planning import set_limits
+from litellm_guards.runtime.planning.attempt import Attempt
+from litellm_guards.runtime.wire.merge import Load
+from litellm_guards.runtime.wire.responses_output import summary_of
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.log import is_first, logger
 from litellm_guards.telemetry.record import Api
 from litellm_guards.text import printable
-from litellm_guards.wire.merge import Load
-from litellm_guards.wire.responses_output import summary_of
 
 
 class Guards(CustomLogger):

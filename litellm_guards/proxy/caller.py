@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from fastapi import Depends
 
 from litellm_guards.config import read_metadata
-from litellm_guards.core import Json
-from litellm_guards.planning.set_limits import SetLimits
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.features import HealthChecks, KeyDetails, KeyLimits, TeamLimits
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth, user_api_key_auth
+from litellm_guards.rules import Json
+from litellm_guards.runtime.planning.set_limits import SetLimits
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry.log import is_first, logger
 from litellm_guards.text import printable

@@ -7,12 +7,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from litellm_guards.config import SettingError, read_headers
-from litellm_guards.core import Json
-from litellm_guards.core.request import client_budget, whole_number
-from litellm_guards.deployments.deployment import Deployment
-from litellm_guards.planning.attempt import Attempt
-from litellm_guards.prepare.effort import asked_effort, asks_for_no_thought
-from litellm_guards.prepare.limit import Overflow
 from litellm_guards.proxy.bookkeeping import CacheControls, LoggingPayload
 from litellm_guards.proxy.caller import Caller, key_of
 from litellm_guards.proxy.internals import call_data
@@ -21,9 +15,15 @@ from litellm_guards.proxy.internals.required import UserAPIKeyAuth
 from litellm_guards.proxy.keepalive import ClientConnection
 from litellm_guards.proxy.registry import Registered
 from litellm_guards.proxy.routing.alternatives import Alternatives
+from litellm_guards.rules import Json
+from litellm_guards.rules.request import client_budget, whole_number
+from litellm_guards.rules.request.effort import asked_effort, asks_for_no_thought
+from litellm_guards.rules.request.limit import Overflow
+from litellm_guards.runtime.deployments.deployment import Deployment
+from litellm_guards.runtime.planning.attempt import Attempt
+from litellm_guards.runtime.wire.waiting import Waiting
 from litellm_guards.telemetry import Telemetry, log
 from litellm_guards.telemetry.record import Api, Origin, Record
-from litellm_guards.wire.waiting import Waiting
 
 # The attributes of LiteLLM's logging object that carry these from one hook to the next.
 _ATTRIBUTE = "_litellm_guards_context"

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import httpx
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.internals.features import Defaults
 from litellm_guards.proxy.internals.required import (
     BadRequestError,
@@ -17,6 +16,7 @@ from litellm_guards.proxy.internals.required import (
     get_secret_str,
     load_credentials_from_list,
 )
+from litellm_guards.rules import Json
 from litellm_guards.servers import BY_PREFIX, Backend
 from litellm_guards.servers.ollama import OllamaChat
 from litellm_guards.servers.scope import CHAT_PREFIXES, split_model

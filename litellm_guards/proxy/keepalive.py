@@ -15,11 +15,11 @@ import httpx
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from litellm_guards.runtime.wire import heartbeats
+from litellm_guards.runtime.wire.errors import ErrorReply
+from litellm_guards.runtime.wire.heartbeats import Heartbeats
+from litellm_guards.runtime.wire.waiting import Waiting
 from litellm_guards.telemetry.record import Api
-from litellm_guards.wire import heartbeats
-from litellm_guards.wire.errors import ErrorReply
-from litellm_guards.wire.heartbeats import Heartbeats
-from litellm_guards.wire.waiting import Waiting
 
 HEARTBEAT_SECONDS = 1.0
 LONGEST_SILENCE_SECONDS = 15.0

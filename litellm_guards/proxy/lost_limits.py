@@ -9,8 +9,6 @@ from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Request
 
-from litellm_guards.planning import set_limits
-from litellm_guards.planning.set_limits import SetLimits
 from litellm_guards.proxy.access import is_admin, targets_behind
 from litellm_guards.proxy.caller import Caller
 from litellm_guards.proxy.endpoint import Endpoint
@@ -19,6 +17,8 @@ from litellm_guards.proxy.internals.client_error import refused
 from litellm_guards.proxy.internals.features import KeyLimits, TeamLimits
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth, user_api_key_auth
 from litellm_guards.proxy.registry import Registry
+from litellm_guards.runtime.planning import set_limits
+from litellm_guards.runtime.planning.set_limits import SetLimits
 from litellm_guards.settings import Settings
 
 _WHERE = "this route under this version of LiteLLM"

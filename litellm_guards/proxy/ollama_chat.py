@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import httpx
 
-from litellm_guards.core import Json
-from litellm_guards.core.request import OLLAMA_FIELDS, client_limit
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.internals.features import OllamaPrefixes, RemoteImages
 from litellm_guards.proxy.internals.patches import Handler
 from litellm_guards.proxy.internals.required import BadRequestError
+from litellm_guards.rules import Json
+from litellm_guards.rules.request import OLLAMA_FIELDS, client_limit
 from litellm_guards.servers.ollama import Observed, OllamaChat, OllamaGenerate
 from litellm_guards.servers.upstream import Upstream, json_response
 

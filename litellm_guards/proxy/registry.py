@@ -9,14 +9,14 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from litellm_guards.config import entry_settings
-from litellm_guards.core import Json
-from litellm_guards.core.request import client_limit, whole_number
-from litellm_guards.deployments.deployment import Deployment
-from litellm_guards.deployments.liveness import Liveness
-from litellm_guards.prepare.effort import asked_effort
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.router import PUBLISHED_WINDOW, Router
+from litellm_guards.rules import Json
+from litellm_guards.rules.request import client_limit, whole_number
+from litellm_guards.rules.request.effort import asked_effort
+from litellm_guards.runtime.deployments.deployment import Deployment
+from litellm_guards.runtime.deployments.liveness import Liveness
 from litellm_guards.servers import scope
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry import Telemetry, log

@@ -19,10 +19,6 @@ from unittest.mock import Mock, patch
 import httpx
 from fastapi import FastAPI, Request
 
-from litellm_guards.core import Json
-from litellm_guards.core.request import client_limit
-from litellm_guards.planning import set_limits
-from litellm_guards.planning.attempt import Attempt
 from litellm_guards.proxy import attach
 from litellm_guards.proxy.callback import Guards
 from litellm_guards.proxy.compatibility import IncompatibleLiteLLM
@@ -34,6 +30,10 @@ from litellm_guards.proxy.internals.router import Router
 from litellm_guards.proxy.lost_limits import Route, Source, lost_limits
 from litellm_guards.proxy.registry import Registry
 from litellm_guards.proxy.routing.dry_run import NOWHERE
+from litellm_guards.rules import Json
+from litellm_guards.rules.request import client_limit
+from litellm_guards.runtime.planning import set_limits
+from litellm_guards.runtime.planning.attempt import Attempt
 from litellm_guards.servers import scope
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry import Telemetry

@@ -4,7 +4,6 @@ import asyncio
 
 from litellm_guards import workers
 from litellm_guards.config import SettingError, base_settings, setting_problems
-from litellm_guards.core import Json
 from litellm_guards.proxy import compatibility, self_test
 from litellm_guards.proxy.callback import Guards
 from litellm_guards.proxy.internals.features import Middleware, Proxy
@@ -17,6 +16,7 @@ from litellm_guards.proxy.routes.overrides import add_count_route, add_queue_rou
 from litellm_guards.proxy.routes.scrape import serve_metrics
 from litellm_guards.proxy.routes.status import add_turns_route, add_window_routes
 from litellm_guards.proxy.surrogates import mend_half_surrogates
+from litellm_guards.rules import Json
 from litellm_guards.store import proxys_store
 from litellm_guards.telemetry import Telemetry
 from litellm_guards.telemetry.log import logger

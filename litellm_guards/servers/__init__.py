@@ -1,6 +1,6 @@
 """One file for each kind of server: its window, its count, and how it is spoken to."""
 
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.known import BY_NAME, BY_PREFIX, KNOWN
 from litellm_guards.servers.refusal import Refusal, innermost_error

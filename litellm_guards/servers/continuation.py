@@ -5,8 +5,8 @@ A server accepts a wrong form, and renders an empty thought, two of them or anot
 
 import re
 
-from litellm_guards.core import Json
-from litellm_guards.core.families import THINK_TAGS, Family, family_of, opened_by
+from litellm_guards.rules import Json
+from litellm_guards.rules.families import THINK_TAGS, Family, family_of, opened_by
 from litellm_guards.servers.server import NoAnswer
 
 STAND_IN = "A thought that stands in for the real one (5d1c)."

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import httpx
 
-from litellm_guards.core import Json, request
-from litellm_guards.core.traits import Traits
-from litellm_guards.generate.events import Usage
+from litellm_guards.rules import Json, request
+from litellm_guards.rules.stream.events import Usage
+from litellm_guards.rules.traits import Traits
 from litellm_guards.servers import continuation
 from litellm_guards.servers.continuation import STAND_IN, NoForm
 from litellm_guards.servers.quirks import Quirks

@@ -1,6 +1,6 @@
 """KoboldCpp. It has no overflow error: it drops the start of a prompt until the request's limit fits beside it."""
 
-from litellm_guards.core.traits import Traits
+from litellm_guards.rules.traits import Traits
 from litellm_guards.servers.generic import Backend
 
 

@@ -1,7 +1,7 @@
 """Lemonade. It passes on the overflow error of the llama.cpp that it runs."""
 
-from litellm_guards.core import Json
-from litellm_guards.core.traits import Traits
+from litellm_guards.rules import Json
+from litellm_guards.rules.traits import Traits
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.server import Server, objects, positive_int
 

@@ -1,9 +1,9 @@
 """llama.cpp's llama-server, alone or in router mode."""
 
-from litellm_guards.core import Json
-from litellm_guards.core.traits import InPlace, Traits
-from litellm_guards.generate.events import Usage
-from litellm_guards.prepare.estimate import has_media
+from litellm_guards.rules import Json
+from litellm_guards.rules.request.estimate import has_media
+from litellm_guards.rules.stream.events import Usage
+from litellm_guards.rules.traits import InPlace, Traits
 from litellm_guards.servers.continuation import likely_family, with_reply
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.refusal import Refusal, Wordings

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from litellm_guards.core import Json
-from litellm_guards.generate.events import Usage
+from litellm_guards.rules import Json
+from litellm_guards.rules.stream.events import Usage
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.llama_cpp import LlamaCpp
 from litellm_guards.servers.ollama import Ollama

@@ -1,7 +1,7 @@
 """The server of mlx-lm. It has no window to tell, and stops at 512 tokens unless a request has a limit."""
 
-from litellm_guards.core import Json
-from litellm_guards.core.traits import Traits
+from litellm_guards.rules import Json
+from litellm_guards.rules.traits import Traits
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.server import Server
 

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 # What LiteLLM, OpenAI's SDK and LM Studio put before the message of the server behind them.
 _PREAMBLES = (

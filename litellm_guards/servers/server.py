@@ -7,7 +7,7 @@ from typing import Self
 
 import httpx
 
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 
 class NoAnswer(Exception):

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from litellm_guards.core import Json
-from litellm_guards.core.request import with_limit
+from litellm_guards.rules import Json
+from litellm_guards.rules.request import with_limit
 from litellm_guards.servers.continuation import closing_text, with_reply
 from litellm_guards.servers.refusal import Wordings
 from litellm_guards.servers.server import Server

@@ -1,7 +1,7 @@
 """Hugging Face's Text Generation Inference."""
 
-from litellm_guards.core import Json
-from litellm_guards.core.traits import Traits
+from litellm_guards.rules import Json
+from litellm_guards.rules.traits import Traits
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.refusal import Wordings
 from litellm_guards.servers.server import Server

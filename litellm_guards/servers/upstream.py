@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 _ABOUT_THE_BYTES = ("content-length", "content-encoding", "transfer-encoding")
 

@@ -1,9 +1,9 @@
 """vLLM."""
 
-from litellm_guards.core import Json
-from litellm_guards.core.families import THINK_TAGS, family_of
-from litellm_guards.core.traits import InPlace, Traits
-from litellm_guards.prepare.estimate import has_media
+from litellm_guards.rules import Json
+from litellm_guards.rules.families import THINK_TAGS, family_of
+from litellm_guards.rules.request.estimate import has_media
+from litellm_guards.rules.traits import InPlace, Traits
 from litellm_guards.servers.continuation import likely_family, with_reply
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.refusal import Wordings

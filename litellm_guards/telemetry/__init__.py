@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from litellm_guards.core.window import Heal
+from litellm_guards.rules.request.window import Heal
 from litellm_guards.store import Store
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.metrics import Metrics

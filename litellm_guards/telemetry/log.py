@@ -7,10 +7,10 @@ from contextvars import ContextVar
 
 from cachetools import LRUCache
 
-from litellm_guards.core.causes import RESCUES
-from litellm_guards.core.outcome import Action
-from litellm_guards.core.window import Heal, Window
-from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
+from litellm_guards.rules.causes import RESCUES
+from litellm_guards.rules.outcome import Action
+from litellm_guards.rules.request.shortening import LARGE_STEP, OLD_RESULTS
+from litellm_guards.rules.request.window import Heal, Window
 from litellm_guards.settings import HEADER_SETTINGS, Settings
 from litellm_guards.telemetry.record import DROPPED_TOOLS, REPEATED_RESULT, Failure, Intervention, Record
 from litellm_guards.text import printable

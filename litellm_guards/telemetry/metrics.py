@@ -7,9 +7,9 @@ from enum import StrEnum
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.outcome import Action
-from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
+from litellm_guards.rules.causes import Cause
+from litellm_guards.rules.outcome import Action
+from litellm_guards.rules.request.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.telemetry.record import DROPPED_TOOLS, REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure, Record
 
 _THINKING_BUCKETS = (0, 125, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000, 64000)

@@ -12,9 +12,9 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, with_config
 
-from litellm_guards.core import Json
-from litellm_guards.core.outcome import Phase, Report
-from litellm_guards.prepare.limit import NEAR_EMPTY_TOKENS
+from litellm_guards.rules import Json
+from litellm_guards.rules.outcome import Phase, Report
+from litellm_guards.rules.request.limit import NEAR_EMPTY_TOKENS
 
 REPEATED_RESULT = "repeated_result"
 """Among the mends, where the latest result got the sentence that says it keeps coming."""

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from litellm_guards.prepare.large_steps import NOTE
+from litellm_guards.rules.request.large_steps import NOTE
 from rig.fakes.engines import FakeLlama
 from rig.fakes.jobs import LAST_WORDS, LargeStep, SmallSteps
 from rig.history import results_in

@@ -1,4 +1,4 @@
-"""A call that the server left as text, through the proxy. tests/test_calls_as_text.py has the rules in full."""
+"""A call that the server left as text, through the proxy. tests/rules/checks/test_calls_as_text.py has the rules."""
 
 import json
 

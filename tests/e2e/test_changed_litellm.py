@@ -2,7 +2,7 @@
 
 import pytest
 
-from litellm_guards.planning.set_limits import CODE
+from litellm_guards.runtime.planning.set_limits import CODE
 from rig.fakes.engines import FakeLlama
 from rig.fakes.host import CHAT
 from rig.proxy import SPY, Proxy, config, deployment

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.outcome import Cut, Part
-from litellm_guards.core.wording import steer
+from litellm_guards.rules.causes import Cause
+from litellm_guards.rules.outcome import Cut, Part
+from litellm_guards.rules.wording import steer
 from rig import turns
 from rig.fakes.generic import FakeServer
 from rig.fakes.host import CHAT, error

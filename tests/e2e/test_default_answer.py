@@ -1,6 +1,6 @@
 """With no setting, a cut thought is followed by an answer, unless the client says that it can steer."""
 
-from litellm_guards.core.wording import ACT_NOW, WRAP_UP
+from litellm_guards.rules.wording import ACT_NOW, WRAP_UP
 from rig.fakes.generic import FakeServer
 from rig.fakes.script import Finish, muse, say
 from rig.scripted import ANSWER_TEXT

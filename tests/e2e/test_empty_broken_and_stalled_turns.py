@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from litellm_guards.checks import empty
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.outcome import Cut, Part
-from litellm_guards.core.wording import LOOP_NOTICE, WRAP_UP, steer
+from litellm_guards.rules.causes import Cause
+from litellm_guards.rules.checks import empty
+from litellm_guards.rules.outcome import Cut, Part
+from litellm_guards.rules.wording import LOOP_NOTICE, WRAP_UP, steer
 from rig import scripted
 from rig.fakes.engines import FakeLlama, FakeVllm
 from rig.fakes.generic import FakeServer

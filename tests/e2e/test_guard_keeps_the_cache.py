@@ -6,8 +6,8 @@ from functools import cache
 
 import pytest
 
-from litellm_guards.checks.no_call import QUESTION
-from litellm_guards.prepare.repeats import SENTENCE
+from litellm_guards.rules.checks.no_call import QUESTION
+from litellm_guards.rules.request.repeats import SENTENCE
 from rig import families
 from rig.agents import FAST_PROMPTS
 from rig.dialogue import filler, logged_turns

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from litellm_guards.checks.forbidden_call import NOTICE
-from litellm_guards.prepare.repeats import QUICK_SECONDS
+from litellm_guards.rules.checks.forbidden_call import NOTICE
+from litellm_guards.rules.request.repeats import QUICK_SECONDS
 from rig.fakes.engines import FakeLlama
 from rig.fakes.relay import Relay
 from rig.fakes.script import Finish, call, in_turn, muse, say

@@ -1,4 +1,4 @@
-"""Requests that the real llama-server refuses on real templates. tests/prepare/test_mends.py has the rules in full."""
+"""Requests that the real llama-server refuses on real templates. tests/rules/request/test_mends.py has the rules."""
 
 import base64
 import functools
@@ -11,10 +11,10 @@ import gguf
 import numpy as np
 import pytest
 
-from litellm_guards.prepare.mends.messages import GO_ON
-from litellm_guards.prepare.mends.parts import LEFT_OUT
-from litellm_guards.prepare.mends.results import NOT_RUN, RESULT
-from litellm_guards.prepare.repeats import SENTENCE
+from litellm_guards.rules.request.mends.messages import GO_ON
+from litellm_guards.rules.request.mends.parts import LEFT_OUT
+from litellm_guards.rules.request.mends.results import NOT_RUN, RESULT
+from litellm_guards.rules.request.repeats import SENTENCE
 from rig import scripted
 from rig.dialogue import logged_turns
 from rig.fakes.generic import FakeServer

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from litellm_guards.core.wording import WRAP_UP
+from litellm_guards.rules.wording import WRAP_UP
 from rig import families
 from rig.fakes.engines import replying
 from rig.fakes.host import failing, hang

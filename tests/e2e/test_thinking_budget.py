@@ -2,7 +2,7 @@
 
 import pytest
 
-from litellm_guards.core.wording import ACT_NOW
+from litellm_guards.rules.wording import ACT_NOW
 from rig.fakes.generic import FakeServer
 from rig.fakes.script import Finish, call, muse, say
 from rig.process import wait_for

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from litellm_guards.core.wording import WRAP_UP, WRAP_UP_WITH_TOOLS
+from litellm_guards.rules.wording import WRAP_UP, WRAP_UP_WITH_TOOLS
 from rig import llama_build, scripted
 from rig.fakes.host import hang
 from rig.fakes.relay import FakeLlamaSwap, Relay

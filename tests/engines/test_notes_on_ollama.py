@@ -2,7 +2,7 @@
 
 import pytest
 
-from litellm_guards.checks import demand
+from litellm_guards.rules.checks import demand
 from rig import families
 from rig.dialogue import filler
 from rig.fakes.relay import Relay

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from litellm_guards.core.wording import WRAP_UP
-from litellm_guards.prepare.estimate import prompt_tokens
-from litellm_guards.prepare.memory import SMALLEST_BYTES
+from litellm_guards.rules.request.estimate import prompt_tokens
+from litellm_guards.rules.request.memory import SMALLEST_BYTES
+from litellm_guards.rules.wording import WRAP_UP
 from rig import families
 from rig.fakes.engines import replying
 from rig.fakes.host import failing, hang

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from litellm_guards.core.wording import ACT_NOW, WRAP_UP, WRAP_UP_WITH_TOOLS
+from litellm_guards.rules.wording import ACT_NOW, WRAP_UP, WRAP_UP_WITH_TOOLS
 from litellm_guards.servers.continuation import NoForm
 from rig.engines import KV_POOL, WINDOW
 from rig.fakes.engines import replying

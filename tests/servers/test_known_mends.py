@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from litellm_guards.deployments import lessons
+from litellm_guards.runtime.deployments import lessons
 
 
 @dataclass(frozen=True)

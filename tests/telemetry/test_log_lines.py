@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from litellm_guards.core.window import Heal
+from litellm_guards.rules.request.window import Heal
 from litellm_guards.telemetry import log
 from rig.records import record
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from litellm_guards.core.outcome import Phase
+from litellm_guards.rules.outcome import Phase
 from litellm_guards.store import Store
 from litellm_guards.telemetry import recent
 from litellm_guards.telemetry.recent import RecentTurns

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from litellm_guards.cli.agents.overlay import parsed
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 NAME = "litellm-guards"
 """Of our files, and of our provider. The user's own config may have a `litellm`, whose keys would mix with ours."""

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from litellm_guards.cli.address import is_same_server, loopback_bypass
-from litellm_guards.cli.agents.arguments import options_to_resume_with, split_option
 from litellm_guards.cli.agents.base import NO_KEY, Agent, Launch, ProxyModel, SetUp, read_settings
+from litellm_guards.cli.agents.command_line import options_to_resume_with, split_option
 from litellm_guards.cli.agents.overlay import merged, merged_headers, parsed
 from litellm_guards.cli.output import InputError, show_note
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 Layers = dict[str, Json]
 """Settings, by where they come from. A later one overrides an earlier."""

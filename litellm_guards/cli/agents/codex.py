@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.agents.arguments import options_to_resume_with, split_option
 from litellm_guards.cli.agents.base import (
     NAME,
     Agent,
@@ -16,7 +15,8 @@ from litellm_guards.cli.agents.base import (
     read_settings,
 )
 from litellm_guards.cli.agents.codex_catalog import new_catalog, users_catalog
-from litellm_guards.core import Json
+from litellm_guards.cli.agents.command_line import options_to_resume_with, split_option
+from litellm_guards.rules import Json
 
 _CATALOG = f"{NAME}.models.json"
 _REVIEWER = "approvals_reviewer"

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.agents.arguments import options_to_resume_with, split_option
 from litellm_guards.cli.agents.base import NAME, NO_KEY, Agent, Launch, ProxyModel, SetUp, as_json
+from litellm_guards.cli.agents.command_line import options_to_resume_with, split_option
 from litellm_guards.cli.agents.opencode_pins import CONFIG_VARIABLE, Pins, all_pins, users_pins
 from litellm_guards.cli.agents.overlay import merged_config
 from litellm_guards.cli.output import InputError
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 _BUILT_IN_AGENTS = ("build", "plan", "general", "explore", "compaction")
 

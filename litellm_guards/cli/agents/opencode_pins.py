@@ -11,7 +11,7 @@ from pathlib import Path
 
 from litellm_guards.cli.agents.base import read_settings
 from litellm_guards.cli.agents.overlay import parsed
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _CONFIG_FILES = ("opencode.json", "opencode.jsonc")

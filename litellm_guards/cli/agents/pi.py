@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from litellm_guards.cli.agents.arguments import options_to_resume_with
 from litellm_guards.cli.agents.base import (
     NAME,
     NO_KEY,
@@ -17,7 +16,8 @@ from litellm_guards.cli.agents.base import (
     as_json,
     read_settings,
 )
-from litellm_guards.core import Json
+from litellm_guards.cli.agents.command_line import options_to_resume_with
+from litellm_guards.rules import Json
 
 _CONNECT_PROVIDER = "litellm"  # its folder is ours, so no provider of the user's has that name
 _FOLDER = "PI_CODING_AGENT_DIR"

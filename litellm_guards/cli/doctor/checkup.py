@@ -12,9 +12,9 @@ from litellm_guards.cli.doctor.served import check_model
 from litellm_guards.cli.limits import budget_within, limits_set, refused_routes, refused_under
 from litellm_guards.cli.output import Problem
 from litellm_guards.config import SettingError, entry_settings
-from litellm_guards.core.request import client_limit, whole_number
-from litellm_guards.core.window import Window
-from litellm_guards.deployments.watcher import Watcher
+from litellm_guards.rules.request import client_limit, whole_number
+from litellm_guards.rules.request.window import Window
+from litellm_guards.runtime.deployments.watcher import Watcher
 from litellm_guards.servers import BY_PREFIX, scope
 from litellm_guards.servers.llama_cpp import LlamaCpp
 from litellm_guards.servers.server import NoAnswer, Server

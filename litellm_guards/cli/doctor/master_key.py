@@ -7,7 +7,7 @@ from litellm_guards.cli.config_file import Config, resolved, variable_in
 from litellm_guards.cli.doctor.findings import Diagnosis
 from litellm_guards.cli.output import Problem
 from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 _PERMIT = "dangerously_permit_weak_or_unset_master_key"
 _IN_LITELLMS_DOCS = "sk-1234"

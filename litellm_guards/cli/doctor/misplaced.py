@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from litellm_guards.cli.config_file import Config, Entry
 from litellm_guards.cli.output import Problem
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.settings import Settings
 from litellm_guards.spelling import meant
 

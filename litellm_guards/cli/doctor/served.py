@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from litellm_guards.cli.output import Problem
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.servers import Backend
 from litellm_guards.servers.llama_cpp import LlamaCpp
 from litellm_guards.servers.ollama import Ollama

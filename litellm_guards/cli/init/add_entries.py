@@ -13,7 +13,7 @@ import yaml
 
 from litellm_guards.cli.agents.overlay import replace_file
 from litellm_guards.cli.output import InputError
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 
 def add_entries(path: Path, entries: list[Json]) -> None:

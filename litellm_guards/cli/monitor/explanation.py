@@ -3,9 +3,9 @@
 from litellm_guards.cli.monitor.failures import trouble_of
 from litellm_guards.cli.monitor.turn_figures import count, figure, time_taken, tokens_used
 from litellm_guards.cli.window_flags import shrinking
-from litellm_guards.core.causes import Cause, facts_of
-from litellm_guards.core.outcome import Action, Part, Phase
-from litellm_guards.prepare.shortening import LARGE_STEP, OLD_RESULTS
+from litellm_guards.rules.causes import Cause, facts_of
+from litellm_guards.rules.outcome import Action, Part, Phase
+from litellm_guards.rules.request.shortening import LARGE_STEP, OLD_RESULTS
 from litellm_guards.telemetry.record import (
     DROPPED_TOOLS,
     REPEATED_RESULT,

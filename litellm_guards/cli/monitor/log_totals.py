@@ -7,9 +7,9 @@ from pathlib import Path
 from litellm_guards.cli.monitor.selection import Selection
 from litellm_guards.cli.monitor.tuning import Traffic
 from litellm_guards.cli.monitor.turn_file import TurnFile
-from litellm_guards.core import Json
-from litellm_guards.core.causes import RESCUES
-from litellm_guards.core.outcome import Action
+from litellm_guards.rules import Json
+from litellm_guards.rules.causes import RESCUES
+from litellm_guards.rules.outcome import Action
 from litellm_guards.telemetry.record import Record
 
 

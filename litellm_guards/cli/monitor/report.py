@@ -14,7 +14,7 @@ from litellm_guards.cli.monitor.log_totals import LogTotals, Rereading, add_up
 from litellm_guards.cli.monitor.selection import Selection
 from litellm_guards.cli.monitor.tuning import BUDGETS, FEWEST_TURNS, MAX_SHARE_CUT, Lengths, Traffic
 from litellm_guards.cli.output import AsJson, exit_on_input_error, show, show_json, show_table
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 _PERCENTS = (50, 90, 99)
 _EDGES = (0, 125, 250, *BUDGETS, math.inf)

@@ -13,7 +13,7 @@ from litellm_guards.cli.monitor.failures import trouble_of
 from litellm_guards.cli.monitor.top_table import Column, fitted, table
 from litellm_guards.cli.monitor.turn_figures import percent
 from litellm_guards.cli.running_proxy import WindowRow
-from litellm_guards.core.outcome import Action, Phase
+from litellm_guards.rules.outcome import Action, Phase
 from litellm_guards.telemetry.record import Failure, Record
 from litellm_guards.text import printable
 

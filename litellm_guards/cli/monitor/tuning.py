@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from litellm_guards.cli.limits import budget_within
-from litellm_guards.core.causes import RESCUES, Cause
-from litellm_guards.core.outcome import Action, Part
+from litellm_guards.rules.causes import RESCUES, Cause
+from litellm_guards.rules.outcome import Action, Part
 from litellm_guards.telemetry.record import Failure, Record
 
 BUDGETS = (500, 1000, 2000, 4000, 8000, 16000, 32000, 64000)

@@ -11,8 +11,8 @@ from typing import TextIO
 from pydantic import TypeAdapter, ValidationError
 
 from litellm_guards.cli.output import InputError
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.outcome import Part
+from litellm_guards.rules.causes import Cause
+from litellm_guards.rules.outcome import Part
 from litellm_guards.telemetry.record import Intervention, Record
 
 LONGEST_LINE = 1_000_000

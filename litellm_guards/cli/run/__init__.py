@@ -24,7 +24,7 @@ from litellm_guards.cli.run.private_proxy import PrivateProxy
 from litellm_guards.cli.run.summary import summary
 from litellm_guards.cli.server_models import KEY_VARIABLE, Model, ServerKey, entry_for
 from litellm_guards.config import base_settings, entry_settings
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.servers.ollama import Ollama
 from litellm_guards.settings import Settings
 

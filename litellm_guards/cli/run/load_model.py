@@ -9,7 +9,7 @@ from litellm_guards.cli.run.find_model import LOAD_SECONDS
 from litellm_guards.cli.running_proxy import ONE_TOKEN
 from litellm_guards.cli.server_models import Model, live_window, reached
 from litellm_guards.cli.window_flags import flag_for
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.servers import BY_NAME
 from litellm_guards.servers.ollama import Ollama
 from litellm_guards.servers.ollama.models import Modelfile

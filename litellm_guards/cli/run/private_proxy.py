@@ -22,7 +22,7 @@ from litellm_guards.cli.output import InputError
 from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE
 from litellm_guards.cli.runs import LIVE, TURN_LOG
 from litellm_guards.cli.server_models import KEY_VARIABLE
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 
 _START_SECONDS = 300
 _STOP_SECONDS = 3

@@ -7,7 +7,7 @@ from litellm_guards.cli.monitor.attempts import by_request
 from litellm_guards.cli.monitor.failures import trouble_of
 from litellm_guards.cli.monitor.turn_figures import count
 from litellm_guards.cli.window_flags import shrinking
-from litellm_guards.core.outcome import Action
+from litellm_guards.rules.outcome import Action
 from litellm_guards.telemetry.record import Record
 
 

@@ -7,8 +7,8 @@ renames reads as missing, and the self-test at start finds out whether a limit i
 from collections.abc import Callable
 from typing import Any
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth
+from litellm_guards.rules import Json
 from litellm_guards.telemetry.record import Api
 
 # LiteLLM's names for the types of call

@@ -2,9 +2,9 @@
 
 from fastapi import HTTPException
 
-from litellm_guards.core import Json
-from litellm_guards.planning import set_limits
 from litellm_guards.proxy.internals.required import ProxyException
+from litellm_guards.rules import Json
+from litellm_guards.runtime.planning import set_limits
 from litellm_guards.telemetry import log
 
 

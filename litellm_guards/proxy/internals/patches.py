@@ -12,9 +12,9 @@ from unittest.mock import AsyncMock, Mock, patch
 import litellm
 from litellm.proxy import proxy_server
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.internals.features import DryRunCalls, RoutesForAllKeys, SelfTest, Shutdown, StreamFinalizer
 from litellm_guards.proxy.internals.required import AsyncHTTPHandler, CustomLogger
+from litellm_guards.rules import Json
 
 
 class Handler(AsyncHTTPHandler):

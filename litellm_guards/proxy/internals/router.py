@@ -7,8 +7,8 @@ An entry is one deployment of its model list, as the router's own live dict.
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.internals.features import HAS_REGISTRY, Proxy, PublishedWindow, RouterSettings
+from litellm_guards.rules import Json
 
 Field = tuple[Literal["model_info", "litellm_params"], str]
 PUBLISHED_WINDOW: Field = ("model_info", "max_input_tokens")

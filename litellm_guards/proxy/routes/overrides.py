@@ -6,9 +6,6 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 
-from litellm_guards.core import Json
-from litellm_guards.planning.attempt import Attempt
-from litellm_guards.planning.measure import servers_count
 from litellm_guards.proxy import surrogates
 from litellm_guards.proxy.access import targets_behind
 from litellm_guards.proxy.caller import Caller, Key, remember_key
@@ -16,6 +13,9 @@ from litellm_guards.proxy.internals.features import CountRoute, QueueRoute
 from litellm_guards.proxy.internals.required import ProxyException, UserAPIKeyAuth
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.proxy.routing.dry_run import DryRuns
+from litellm_guards.rules import Json
+from litellm_guards.runtime.planning.attempt import Attempt
+from litellm_guards.runtime.planning.measure import servers_count
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.record import Api, Origin
 

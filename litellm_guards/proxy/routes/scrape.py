@@ -14,7 +14,7 @@ from starlette.routing import Match, Route
 from starlette.types import Scope
 
 from litellm_guards import workers
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.telemetry.log import logger
 from litellm_guards.telemetry.metrics import Metrics
 

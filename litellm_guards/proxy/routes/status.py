@@ -8,12 +8,12 @@ from typing import Annotated
 from fastapi import FastAPI, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.access import is_admin, model_names, sees_all_turns, targets_behind
 from litellm_guards.proxy.caller import Caller, Key
 from litellm_guards.proxy.internals.features import WindowsRoute
 from litellm_guards.proxy.internals.patches import open_to_all_keys
 from litellm_guards.proxy.registry import Registered, Registry
+from litellm_guards.rules import Json
 from litellm_guards.telemetry.recent import KEPT, RecentTurns
 
 _MOST_EVENTS = 10  # a revoked key goes on seeing them, and a proxy that is stopping waits for them

@@ -6,13 +6,13 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from litellm_guards.core import Json
-from litellm_guards.deployments.deployment import Deployment
 from litellm_guards.proxy.caller import key_of
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.features import Fallbacks, KeyDetails
 from litellm_guards.proxy.internals.router import order_of
 from litellm_guards.proxy.registry import Registry
+from litellm_guards.rules import Json
+from litellm_guards.runtime.deployments.deployment import Deployment
 
 
 class Health(IntEnum):

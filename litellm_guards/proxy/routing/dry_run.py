@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from litellm_guards.core import Json
 from litellm_guards.proxy.attach import chat_client
 from litellm_guards.proxy.endpoint import Endpoint
 from litellm_guards.proxy.internals.features import DryRunCalls
 from litellm_guards.proxy.internals.patches import silent_logging
+from litellm_guards.rules import Json
 from litellm_guards.telemetry.record import Api
 
 NOWHERE = "dry-run://nowhere/v1"

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Hashable
 from contextlib import suppress
 
-from litellm_guards.core import Json
-from litellm_guards.deployments.watcher import GRACE_SECONDS
-from litellm_guards.planning.conversation import Conversation
-from litellm_guards.planning.planner import has_room
-from litellm_guards.prepare.candidates import Candidate, deciding_tags, mixed_subgroups, split_by_width
 from litellm_guards.proxy.context import RequestContext
 from litellm_guards.proxy.internals import call_data
 from litellm_guards.proxy.internals.router import order_of
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.proxy.routing.alternatives import Health
 from litellm_guards.proxy.routing.dry_run import ChatRequest, DryRuns
+from litellm_guards.rules import Json
+from litellm_guards.rules.request.candidates import Candidate, deciding_tags, mixed_subgroups, split_by_width
+from litellm_guards.runtime.deployments.watcher import GRACE_SECONDS
+from litellm_guards.runtime.planning.conversation import Conversation
+from litellm_guards.runtime.planning.planner import has_room
 
 _FITS_ANY_WINDOW = 2000  # bytes of a request
 

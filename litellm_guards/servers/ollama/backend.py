@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 import httpx
 
-from litellm_guards.core import Json
-from litellm_guards.core.request import client_limit, whole_number
-from litellm_guards.core.traits import Traits
-from litellm_guards.core.wording import ACT_NOW
+from litellm_guards.rules import Json
+from litellm_guards.rules.request import client_limit, whole_number
+from litellm_guards.rules.traits import Traits
+from litellm_guards.rules.wording import ACT_NOW
 from litellm_guards.servers.continuation import likely_family, with_reply
 from litellm_guards.servers.generic import Backend
 from litellm_guards.servers.ollama import request
+from litellm_guards.servers.ollama.chat_reply import translated
 from litellm_guards.servers.ollama.models import (
     Modelfile,
     full_name,
@@ -22,7 +23,6 @@ from litellm_guards.servers.ollama.models import (
     namespace,
     running,
 )
-from litellm_guards.servers.ollama.reply import translated
 from litellm_guards.servers.quirks import Quirks
 from litellm_guards.servers.refusal import Wordings
 from litellm_guards.servers.server import NoAnswer, Server, positive_int

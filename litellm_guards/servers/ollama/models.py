@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from litellm_guards.core import Json
+from litellm_guards.rules import Json
 from litellm_guards.servers.server import NoAnswer, Server, objects, positive_int
 
 CLOUD_HOST = "ollama.com"

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 import httpx
 
-from litellm_guards.servers.ollama.reply import translated
+from litellm_guards.servers.ollama.chat_reply import translated
 from litellm_guards.servers.ollama.request import as_openai
 from litellm_guards.servers.upstream import for_another_body
 

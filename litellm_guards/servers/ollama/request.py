@@ -7,8 +7,8 @@ import json
 import re
 from typing import Any
 
-from litellm_guards.core import Json
-from litellm_guards.core.request import OLLAMA_FIELDS
+from litellm_guards.rules import Json
+from litellm_guards.rules.request import OLLAMA_FIELDS
 
 _OPTIONS = ("seed", "temperature", "top_p", "frequency_penalty", "presence_penalty")
 _V1_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}

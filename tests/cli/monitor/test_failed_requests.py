@@ -8,8 +8,8 @@ from aiohttp import web
 
 from litellm_guards.cli.monitor.failures import trouble_of
 from litellm_guards.cli.run.summary import summary
+from litellm_guards.runtime.wire.errors import ErrorReply, server_error
 from litellm_guards.telemetry.record import ServerError
-from litellm_guards.wire.errors import ErrorReply, server_error
 from rig.dialogue import logged_turns
 from rig.fakes.engines import FakeLlama, replying
 from rig.fakes.host import CHAT, error, event, failing

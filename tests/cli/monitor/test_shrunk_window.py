@@ -2,7 +2,7 @@
 
 from litellm_guards.cli.monitor.turn_file import logged_turns
 from litellm_guards.cli.run.summary import summary
-from litellm_guards.core.window import Window
+from litellm_guards.rules.request.window import Window
 from rig import dialogue, scripted
 from rig.llama import LlamaServer
 

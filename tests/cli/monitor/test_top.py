@@ -16,7 +16,7 @@ from aiohttp import web
 from litellm_guards.cli import runs
 from litellm_guards.cli.monitor.top_screen import Screen
 from litellm_guards.cli.running_proxy import RunningProxy, WindowRow
-from litellm_guards.core.outcome import Phase
+from litellm_guards.rules.outcome import Phase
 from litellm_guards.telemetry.record import CacheMiss
 from rig.fakes.engines import FakeLlama, replying
 from rig.process import free_port, wait_for

@@ -5,8 +5,8 @@ from itertools import product
 import pytest
 
 from litellm_guards.cli.monitor import explanation
-from litellm_guards.core.causes import Cause
-from litellm_guards.core.outcome import Action, Part, Phase
+from litellm_guards.rules.causes import Cause
+from litellm_guards.rules.outcome import Action, Part, Phase
 from litellm_guards.settings import Settings
 from litellm_guards.telemetry.record import REPEATED_RESULT, TOOL_ORDER, CacheMiss, Failure
 from rig import ROOT

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from litellm_guards.prepare.mends import messages
+from litellm_guards.rules.request.mends import messages
 from rig.fakes.engines import FakeLlama
 from rig.fakes.host import CHAT, error
 from rig.fakes.relay import Relay

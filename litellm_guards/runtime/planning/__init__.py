@@ -1,0 +1,1 @@
+"""Prepares a generation by the rules in `rules/request/`, and asks the server what they need to know."""
