@@ -152,7 +152,7 @@ class RunningProxy:
             with self._client(seconds) as http, http.stream(method, self.url + path) as response:
                 yield response
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, OverflowError) as error:
-            kind = NotUp if _may_pass(error) else InputError
+            kind = NotUp if _is_temporary(error) else InputError
             raise kind(f"can't reach a proxy at {self._typed_url}: {str(error) or type(error).__name__}") from None
 
     @contextmanager
@@ -184,7 +184,7 @@ class RunningProxy:
             raise InputError(f"{self._typed_url} is not a LiteLLM proxy with the guard") from None
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_temporary(error: BaseException) -> bool:
     """Whether it is a connection that was refused or dropped, and not a wrong name or certificate."""
     cause: BaseException | None = error
     while cause is not None:

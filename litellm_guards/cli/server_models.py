@@ -21,9 +21,9 @@ from litellm_guards.servers.ollama import Ollama, OllamaChat
 from litellm_guards.servers.server import NoAnswer, Server
 from litellm_guards.settings import Settings
 
-KEY_VARIABLE = "LLAMA_API_KEY"  # llama-server reads its own key from this too
-ServerKey = Annotated[str, typer.Option(envvar=KEY_VARIABLE, help="The server's key.", show_default=False)]
-_GIVE_A_KEY = f"set {KEY_VARIABLE} to its key, or pass --key"
+SERVER_KEY_VARIABLE = "LLAMA_API_KEY"  # llama-server reads its own key from this too
+ServerKey = Annotated[str, typer.Option(envvar=SERVER_KEY_VARIABLE, help="The server's key.", show_default=False)]
+_GIVE_A_KEY = f"set {SERVER_KEY_VARIABLE} to its key, or pass --key"
 _TIMEOUT_SECONDS = 10
 _DEFAULTS = Settings(probe_timeout_seconds=_TIMEOUT_SECONDS)
 

@@ -17,7 +17,7 @@ class LoggingPayload:
     """
 
     def __init__(self, request: Json) -> None:
-        # Neither the request nor the logging object's metadata is final yet, so both are read when there is news.
+        # Neither the request nor the logging object's metadata is final yet, so both are read only in `show`.
         self._request = request
         self._was_shown = False
 
@@ -51,30 +51,30 @@ def _without_ours(metadata: Json) -> Json:
 
 
 class CacheControls:
-    """Keeps a cut turn out of LiteLLM's response cache. Each `RequestContext` has one.
+    """Keeps a cut or rescued turn out of LiteLLM's response cache. Each `RequestContext` has one.
 
     LiteLLM reads `no-store` from a call's `cache` argument once the call has ended, so this holds on to that dict. A
     call that is translated from one API to another has such a dict for each layer.
     """
 
     def __init__(self) -> None:
-        self._are_the_requests_own = False
+        self._request_has_controls = False
         self._layers: list[Json] = []
 
-    def take(self, data: Json) -> None:
+    def copy_from_request(self, data: Json) -> None:
         """Before routing. The controls are copied, as they may come from a key, whose other requests share them."""
         controls = data.get("cache")
         if isinstance(controls, dict) and controls:
             data["cache"] = dict(controls)
-            self._are_the_requests_own = True
+            self._request_has_controls = True
 
     def attach(self, kwargs: Json) -> Json:
         """After routing. Returns the arguments to add to this layer's call."""
         controls = kwargs.get("cache") or {}
         if Defaults.response_cache is None or not isinstance(controls, dict):
             return {}
-        # A deployment's are shared, so they are copied. A request's are not: with `no-cache`, LiteLLM goes by those.
-        if not self._are_the_requests_own:
+        # Copy a deployment's dict, which is shared. Keep the request's own: under `no-cache`, LiteLLM reads it.
+        if not self._request_has_controls:
             controls = dict(controls)
         self._layers.append(controls)
         return {"cache": controls}

@@ -9,7 +9,7 @@ from fastapi import HTTPException
 from litellm.integrations.custom_logger import CustomLogger
 
 from litellm_guards.config import SettingError, read_headers
-from litellm_guards.proxy import attach, bypass, call_changes, surrogates
+from litellm_guards.proxy import attach, bypass, call_changes, half_surrogates
 from litellm_guards.proxy.caller import Caller, is_health_check, key_of, remember_key
 from litellm_guards.proxy.context import RequestContext, earlier_refusal
 from litellm_guards.proxy.internals import call_data
@@ -44,14 +44,14 @@ class Guards(CustomLogger):
     async def async_pre_call_hook(self, user_api_key_dict: Any, cache: Any, data: Json, call_type: str) -> None:
         """Once for each request, before routing."""
         log.call_id.set(call_data.id_of(data))
-        await surrogates.refuse_unless_guarded(self._registry, str(data.get("model")), user_api_key_dict)
+        await half_surrogates.refuse_unless_guarded(self._registry, str(data.get("model")), user_api_key_dict)
         api = call_data.APIS.get(call_type)
         try:
             if api or call_type == call_data.WEBSOCKET:
                 read_headers(call_data.headers_of(data))  # only to refuse a bad one
             if api:
                 context = RequestContext.begin(data, api, user_api_key_dict)
-                context.cache.take(data)
+                context.cache.copy_from_request(data)
             else:
                 remember_key(user_api_key_dict)
             if call_type == call_data.PASS_THROUGH:
@@ -80,8 +80,8 @@ class Guards(CustomLogger):
         context.prepared.clear()
         try:
             context.alternatives.offer(model, healthy_deployments)
-            context.take_up(model, is_ours=self._are_all_enforced(healthy_deployments, request))
-            await self._heal_before_checks(context, healthy_deployments)
+            context.set_in_charge(model, is_ours=self._are_all_enforced(healthy_deployments, request))
+            await self._read_windows_for_router(context, healthy_deployments)
             if len(healthy_deployments) > 1:
                 return await WindowFilter(self._registry, context, request, healthy_deployments).with_room()
         except Exception:
@@ -98,7 +98,7 @@ class Guards(CustomLogger):
                 return False
         return True
 
-    async def _heal_before_checks(self, context: RequestContext, candidates: list[Json]) -> None:
+    async def _read_windows_for_router(self, context: RequestContext, candidates: list[Json]) -> None:
         """Under `enable_pre_call_checks` the router refuses by the published window, which may be stale."""
         if not self._registry.router.checks_windows:
             return
@@ -118,7 +118,7 @@ class Guards(CustomLogger):
             if call_type in call_data.APIS:
                 return kwargs | await self._guard(kwargs, call_type)
             if call_type in call_data.TRANSLATED:
-                return kwargs | await self._have_translated(kwargs, call_type)
+                return kwargs | await self._lead_translated_call(kwargs, call_type)
             if bypass.may_generate(call_type) and not is_health_check(key_of(kwargs)):
                 why_refuse = partial(bypass.why_refuse, call=kwargs, call_type=call_type)
                 await bypass.refuse_if_limited(self._registry, kwargs, why_refuse)
@@ -131,7 +131,7 @@ class Guards(CustomLogger):
 
     def _refuse_further_attempt(self, kwargs: Json) -> None:
         """Raises `ClientError` where LiteLLM is about to retry or fall back, and should not."""
-        # A limit must not be what sends a prompt to a hosted model.
+        # What we refused for a limit is refused on a fallback too, as that may be a hosted model.
         if call_data.is_fallback(kwargs):
             why = earlier_refusal(kwargs)
             if why:
@@ -140,7 +140,7 @@ class Guards(CustomLogger):
         context = RequestContext.of(kwargs)
         if context is None:
             return
-        # No fallback should work for nobody.
+        # A client that has gone needs no fallback.
         if context.waiting.has_left:
             raise ClientError("the client has left", "client_closed_request")
         # After an overflow, newer LiteLLM would try a hosted standby of the same group.
@@ -185,12 +185,13 @@ class Guards(CustomLogger):
     def _keep_client_waiting(self, context: RequestContext, target: Registered, kwargs: Json) -> None:
         """Start the heartbeats, and let the transport ask whether a server that is down is worth a wait."""
         deployment = target.deployment
-        context.take_up(deployment.name, is_ours=True)
+        context.set_in_charge(deployment.name, is_ours=True)
         alternatives = context.alternatives
         context.waiting.found_down = partial(alternatives.found_down, deployment.id, context.caller.owner)
         context.waiting.has_alternative = partial(alternatives.exist, self._registry, dict(kwargs), deployment.id)
 
-    async def _have_translated(self, kwargs: Json, call_type: str) -> Json:
+    async def _lead_translated_call(self, kwargs: Json, call_type: str) -> Json:
+        """For an API that LiteLLM turns into chat: the arguments that make it pass the guard on the way."""
         target = self._registry.of_call(kwargs)
         if target is None or not await target.is_guarded():
             return {}

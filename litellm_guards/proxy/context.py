@@ -88,7 +88,7 @@ class RequestContext:
 
     # For the heartbeats
 
-    def take_up(self, model: str, *, is_ours: bool) -> None:
+    def set_in_charge(self, model: str, *, is_ours: bool) -> None:
         """Note whether the guard is in charge of the request now. If so, a streaming client gets heartbeats."""
         self.is_ours = is_ours
         if self.api is Api.RESPONSES and not ResponseIds.is_on():

@@ -6,6 +6,7 @@ from litellm_guards import workers
 from litellm_guards.config import SettingError, base_settings, setting_problems
 from litellm_guards.proxy import compatibility, self_test
 from litellm_guards.proxy.callback import Guards
+from litellm_guards.proxy.half_surrogates import mend_half_surrogates
 from litellm_guards.proxy.internals.features import Middleware, Proxy
 from litellm_guards.proxy.internals.patches import at_shutdown, isolate_stream_finalizer
 from litellm_guards.proxy.internals.router import Router
@@ -15,7 +16,6 @@ from litellm_guards.proxy.registry import Registry
 from litellm_guards.proxy.routes.overrides import add_count_route, add_queue_route
 from litellm_guards.proxy.routes.scrape import serve_metrics
 from litellm_guards.proxy.routes.status import add_turns_route, add_window_routes
-from litellm_guards.proxy.surrogates import mend_half_surrogates
 from litellm_guards.rules import Json
 from litellm_guards.store import proxys_store
 from litellm_guards.telemetry import Telemetry

@@ -41,7 +41,7 @@ class Facts:
     """For the user: what governs it."""
     rescue: str | None = None
     """For the user: how such a turn is saved, worded to follow both "The guard" and "The guard would have".
-    None for a limit."""
+    This is what makes a cause a rescue: a limit has None."""
     told_to_model: str | None = None
     """Ends "Your reply was cut off because". None where no message can help: a full window needs compaction."""
     leaves_room_to_answer: bool = False

@@ -43,7 +43,7 @@ class LlamaSwap(Backend):
         if not await _is_running(server, name):
             self._ready = None
             return None
-        upstream = server.behind(f"/upstream/{name}")
+        upstream = server.relayed_at(f"/upstream/{name}")
         self._ready = upstream
 
         entries = await upstream.models()

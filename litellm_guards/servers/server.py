@@ -18,14 +18,14 @@ class NoAnswer(Exception):
         self.status = status
 
     @property
-    def may_pass(self) -> bool:
-        """Whether the server is only down or loading, as opposed to there and unwilling."""
+    def is_temporary(self) -> bool:
+        """Whether the server is only down or loading, and not up and refusing the request."""
         return self.status is None or self.status in (502, 503, 504)
 
 
 @dataclass(frozen=True)
 class Server:
-    """A deployment's server, for the questions that a `Backend` asks it. Chat requests go by `Upstream` instead."""
+    """A deployment's server, for the questions that a `Backend` asks it. Turns go by `Upstream` instead."""
 
     api_base: httpx.URL = field(repr=False)
     model: str
@@ -60,7 +60,7 @@ class Server:
             return self.api_base.copy_with(path=base.removesuffix("/v1") + path)
         return self.api_base.copy_with(path=f"{base}/{path}")
 
-    def behind(self, path: str) -> Self:
+    def relayed_at(self, path: str) -> Self:
         """The server that this one relays to under `path`."""
         return replace(self, api_base=self.url(f"{path}/v1"))
 
@@ -79,7 +79,7 @@ class Server:
         return str(reply.headers.get("server", ""))
 
     async def _request(self, method: str, path: str, query: Mapping[str, str], content: bytes | None) -> httpx.Response:
-        headers = httpx.Headers(self.headers)
+        headers = httpx.Headers(self.headers, encoding="utf-8")
         headers["connection"] = "close"  # an idle connection holds one of llama-server's few threads for 5 s
         if content is not None:
             headers["content-type"] = "application/json"

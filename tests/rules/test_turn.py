@@ -1,6 +1,7 @@
 """Whole turns, later generations included, as plain lists of events."""
 
 import json
+import re
 from dataclasses import replace
 from math import inf
 
@@ -463,12 +464,13 @@ class TestRescue:
 
     def test_the_check_that_the_docs_show_works(self, monkeypatch):
         module = {}
-        exec((ROOT / "docs/contributing.md").read_text().split("```python")[1].split("```")[0], module)
+        for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text(), re.DOTALL):
+            exec(example, module)
+        its_test = module["test_the_model_is_reminded_of_its_tools"]
+        with pytest.raises(AssertionError):
+            its_test()
         monkeypatch.setattr(checks, "OF_THE_ANSWER", [*checks.OF_THE_ANSWER, module["check"]])
-        events = *say("I cannot run commands."), Finish(), *say("Oh."), call("write", "{}"), Finish()
-        played = play(*events, body={"tools": TOOLS}, rescue=True)
-        assert (played.text, played.calls) == ("I cannot run commands.", [("write", "{}")])
-        assert played.report[:2] == ("no_call", "answered")
+        its_test()
 
     def test_a_turn_that_is_left_during_a_question_was_not_rescued(self):
         assert (

@@ -23,3 +23,12 @@ async def test_the_rest_after_a_failed_probe_doubles_up_to_a_minute(monkeypatch)
         await watching.read_if_due()
         now += 1
     assert probes == [0, 5, 15, 35, 75, 135, 195]
+
+
+async def test_a_header_that_is_not_ascii_is_sent_with_a_probe():
+    def echo(request):
+        return httpx.Response(200, json={"data": [{"id": request.headers["x-team"]}]})
+
+    pool = httpx.AsyncClient(transport=httpx.MockTransport(echo))
+    server = Server.at("http://127.0.0.1/v1", "m", None, {"x-team": "Zürich"}, lambda: pool)
+    assert await server.models() == [{"id": "Zürich"}]

@@ -27,7 +27,7 @@ from litellm_guards.cli.output import (
     show_table,
 )
 from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE
-from litellm_guards.cli.server_models import KEY_VARIABLE, Model, ServerKey, entry_for, models_at
+from litellm_guards.cli.server_models import SERVER_KEY_VARIABLE, Model, ServerKey, entry_for, models_at
 
 _HEADING = "# Written by `litellm-guards init`. After a change, check it with `litellm-guards doctor`.\n"
 
@@ -74,7 +74,7 @@ def _show(path: Path, models: list[Model], *, is_added: bool) -> None:
 
 def _create(path: Path, models: list[Model], key: str, *, overwrite: bool) -> list[str]:
     """Returns notes for the user."""
-    key_variable = KEY_VARIABLE if key else None
+    key_variable = SERVER_KEY_VARIABLE if key else None
     config = {
         "model_list": [entry_for(model, key_variable) for model in models],
         "litellm_settings": {"callbacks": [CALLBACK]},
@@ -92,8 +92,8 @@ def _create(path: Path, models: list[Model], key: str, *, overwrite: bool) -> li
     notes = []
     if not os.environ.get(MASTER_KEY_VARIABLE):
         notes.append(f"set {MASTER_KEY_VARIABLE} to a new secret that starts with sk- first")
-    if key and not os.environ.get(KEY_VARIABLE):
-        notes.append(f"set {KEY_VARIABLE} to the server's key first")
+    if key and not os.environ.get(SERVER_KEY_VARIABLE):
+        notes.append(f"set {SERVER_KEY_VARIABLE} to the server's key first")
     return notes
 
 
@@ -134,7 +134,7 @@ def _new_models(config: Config, models: list[Model]) -> tuple[list[Model], list[
 def _variable_for(key: str, config: Config) -> str:
     """One that holds this key, or that no other server's entry reads."""
     used = {variable_in(entry.litellm_params.get("api_key")) for entry in config.model_list}
-    return next(name for name in _numbered(KEY_VARIABLE, "_") if name not in used or os.environ.get(name) == key)
+    return next(name for name in _numbered(SERVER_KEY_VARIABLE, "_") if name not in used or os.environ.get(name) == key)
 
 
 def _numbered(name: str, separator: str) -> Iterator[str]:

@@ -22,13 +22,14 @@ from litellm_guards.cli.run.foreground import Foreground
 from litellm_guards.cli.run.load_model import how_to_raise, loaded
 from litellm_guards.cli.run.private_proxy import PrivateProxy
 from litellm_guards.cli.run.summary import summary
-from litellm_guards.cli.server_models import KEY_VARIABLE, Model, ServerKey, entry_for
+from litellm_guards.cli.server_models import SERVER_KEY_VARIABLE, Model, ServerKey, entry_for
 from litellm_guards.config import base_settings, entry_settings
 from litellm_guards.rules import Json
 from litellm_guards.servers.ollama import Ollama
 from litellm_guards.settings import Settings
 
-_KEY_VARIABLE = "LITELLM_GUARDS_KEY"  # the agent's commands inherit it, so it is none that their project may read
+# The agent's commands inherit this, so it must be a name that the user's own project doesn't read.
+_PROXY_KEY_VARIABLE = "LITELLM_GUARDS_KEY"
 _USABLE_SHARE = 3 / 4  # of an agent's least window. Below that, it would compact from its first turn
 
 if TYPE_CHECKING:
@@ -89,13 +90,15 @@ def run(
             target = _target(agent, proxy.url, entry, usable_window, settings)
             show_aside(f"{agent} on {chosen.name} at {chosen.root}, with a context window of {usable_window:,}")
             status = _run_agent(agent, [program, *arguments], target, proxy, folder)
-            has_lasted = proxy.is_running
+            is_proxy_running = proxy.is_running
 
     with suppress(OSError, InputError):  # the terminal may have been closed
         turns = logged_turns(proxy.turn_log) if proxy.turn_log.exists() else ()
         show_aside(summary(turns))
         show_aside(f"resume with: {_resume_command(agent, chosen, window, arguments)}")
-        if has_lasted:
+        if key and key != os.environ.get(SERVER_KEY_VARIABLE, "").strip():
+            show_aside(f"export the server's key as {SERVER_KEY_VARIABLE} first, or add --key again")
+        if is_proxy_running:
             show_aside(f"its log is {proxy.log}")
         else:
             show_aside(f"the proxy ended early; its log is {proxy.log}")
@@ -126,14 +129,14 @@ def _target(agent: str, proxy_url: str, entry: Json, window: int, base: Settings
         window=window,
         output_limit=AGENTS[agent].output_limit(window, settings.max_output_tokens),
         budget=settings.max_thinking_tokens,
-        key_variable=_KEY_VARIABLE,
+        key_variable=_PROXY_KEY_VARIABLE,
     )
 
 
 def _run_agent(agent: str, argv: list[str], target: ProxyModel, proxy: PrivateProxy, folder: Path) -> int:
     """Returns its exit code. It starts while the proxy does, and is ended if the proxy fails to."""
     program, *arguments = argv
-    environment = os.environ | {_KEY_VARIABLE: proxy.key}
+    environment = os.environ | {_PROXY_KEY_VARIABLE: proxy.key}
     launch = AGENTS[agent].launch(target, environment, folder / runs.LIVE, *arguments)
     for path, text in launch.files.items():
         path.write_text(text, encoding="utf-8")
@@ -141,7 +144,7 @@ def _run_agent(agent: str, argv: list[str], target: ProxyModel, proxy: PrivatePr
         show_note(note)
 
     with Foreground([program, *launch.arguments], {**environment, **launch.variables}) as process:
-        proxy.take_along(process.pid)
+        proxy.also_end_if_killed(process.pid)
         proxy.wait_until_up(is_needed=lambda: process.is_running)
         address = runs.Address(url=proxy.url, key=proxy.key, agent=agent, directory=runs.current_directory())
         with runs.announced(folder, address):
@@ -175,7 +178,7 @@ def _usable_window(agent: str, model: Model, asked: int | None, fixed_window: in
 
 
 def _entry(model: Model, key: str) -> Json:
-    entry = entry_for(model, KEY_VARIABLE if key else None)
+    entry = entry_for(model, SERVER_KEY_VARIABLE if key else None)
     if model.server == Ollama.name:
         entry["litellm_params"]["num_ctx"] = model.window
     entry.setdefault("model_info", {})["max_input_tokens"] = model.window  # until the server tells another

@@ -21,7 +21,7 @@ from litellm_guards.cli.config_file import CALLBACK
 from litellm_guards.cli.output import InputError
 from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE
 from litellm_guards.cli.runs import LIVE, TURN_LOG
-from litellm_guards.cli.server_models import KEY_VARIABLE
+from litellm_guards.cli.server_models import SERVER_KEY_VARIABLE
 from litellm_guards.rules import Json
 
 _START_SECONDS = 300
@@ -56,7 +56,7 @@ class PrivateProxy:
             "CONFIG_FILE_PATH": str(self._config),
             "GUARDS_TURN_LOG": str(self.turn_log),
             MASTER_KEY_VARIABLE: self.key,
-            KEY_VARIABLE: server_key,
+            SERVER_KEY_VARIABLE: server_key,
         }
         with socket.create_server(("127.0.0.1", 0)) as listener, self.log.open("wb") as log:
             self._port: int = listener.getsockname()[1]
@@ -104,8 +104,8 @@ class PrivateProxy:
         why = f" ({errors[-1]})" if errors else ""
         raise InputError(f"the proxy did not start{why}; its log is {self.log}")
 
-    def take_along(self, pid: int) -> None:
-        """Have it end that process too, if we are killed."""
+    def also_end_if_killed(self, pid: int) -> None:
+        """If this command is killed, the proxy ends by itself. Have it end that process too."""
         self._tell(str(pid))
 
     def _tell(self, line: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 
-from litellm_guards.proxy import surrogates
+from litellm_guards.proxy import half_surrogates
 from litellm_guards.proxy.access import targets_behind
 from litellm_guards.proxy.caller import Caller, Key, remember_key
 from litellm_guards.proxy.internals.features import CountRoute, QueueRoute
@@ -55,7 +55,7 @@ def add_count_route(app: FastAPI, registry: Registry) -> None:
         except Exception:
             logger.exception("guards: could not ask a server for its count, so LiteLLM gives its own")
 
-        await surrogates.refuse_unless_guarded(registry, body.get("model", ""), key)
+        await half_surrogates.refuse_unless_guarded(registry, body.get("model", ""), key)
         reply = await _count_by_litellm(request, response, key)
         is_error = isinstance(reply, Response)
         # Under openai/, LiteLLM asks the server on a route that few have.

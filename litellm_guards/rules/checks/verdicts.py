@@ -89,7 +89,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Note(Question):
-    """Tell the model what went wrong, and have it answer afresh."""
+    """Tell the model what went wrong, and have it try again. After words of an answer, only calls can be added."""
 
     note: str
     said: str = ""

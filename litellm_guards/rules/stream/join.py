@@ -6,12 +6,15 @@ from typing import Any
 from litellm_guards.rules import Json
 from litellm_guards.rules.stream.delta import Call, Delta, Frame
 
-# The fields whose text comes in pieces. Of any other text, the first is the whole.
+# The fields whose text comes in pieces. Any other field keeps its first value that isn't empty.
 _STREAMED_TEXT = ("refusal", "arguments", "data", "transcript")
 
 
 class Join:
-    """Makes one delta of many: a whole reply of its stream, one chunk of several, or a call of its fragments."""
+    """Joins a stream into a whole reply, several chunks into one, or the frames of a call's fragments into one.
+
+    Calls are told apart by their `index` alone, which the generation has given to each by now.
+    """
 
     def __init__(self, *deltas: Delta) -> None:
         self._thought: list[str] = []

@@ -122,7 +122,7 @@ class Watcher:
         except TimeoutError:
             return False
         except NoAnswer as failure:
-            if failure.may_pass:
+            if failure.is_temporary:
                 return False
         self._has_answered = True
         return True
@@ -170,13 +170,13 @@ class Watcher:
 
     def _note_failure(self, failure: NoAnswer) -> None:
         self.failure = str(failure)
-        self.is_down = failure.may_pass
-        if not failure.may_pass:
+        self.is_down = failure.is_temporary
+        if not failure.is_temporary:
             self._has_answered = True
 
         # Such a failure is quick, so asking again costs little. But an unknown server that refuses will go on refusing.
         is_known = type(self.backend) is not Backend
-        if failure.may_pass or is_known:
+        if failure.is_temporary or is_known:
             self._end_rest()
         else:
             self._rest()
@@ -226,7 +226,7 @@ class Watcher:
         try:
             is_confirmed = await kind.is_at(self._server)
         except NoAnswer as failure:
-            if failure.may_pass:
+            if failure.is_temporary:
                 raise
             return None
         return kind if is_confirmed else None
@@ -235,7 +235,7 @@ class Watcher:
         try:
             models = await self._server.models()
         except NoAnswer as failure:
-            if failure.may_pass or not (self.guarded and self._declared):
+            if failure.is_temporary or not (self.guarded and self._declared):
                 raise
             return []  # its kind was declared, and it may have another way to tell its window
         self.served = [entry.get("id") for entry in models]

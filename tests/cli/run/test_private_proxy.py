@@ -37,9 +37,9 @@ def start(tmp_path, monkeypatch, ruminator):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     processes = []
 
-    def start(*before, stdin=subprocess.PIPE, **env):
+    def start(*before, options=(), stdin=subprocess.PIPE, **env):
         env = {"PATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path / "state"), "PYTHONPATH": str(ROOT)} | env
-        argv = [*before, COMMAND, "run", "pi", "--server", ruminator.url, "--", "--model", "a b"]
+        argv = [*before, COMMAND, "run", "pi", "--server", ruminator.url, *options, "--", "--model", "a b"]
         process = subprocess.Popen(argv, cwd=tmp_path, env=env, stdin=stdin, start_new_session=not before)
         processes.append(process)
         wait_for(lambda: (tmp_path / "started").exists() or process.poll() is not None, 240)
@@ -121,3 +121,13 @@ def test_an_agent_that_needs_no_proxy_does_not_wait_for_one(start, tmp_path):
     run.communicate(b"3\n", timeout=60)
     assert run.returncode == 3
     assert_nothing_is_left(tmp_path)
+
+
+@pytest.mark.parametrize(("exported", "is_needed"), [("", True), ("sk-server", False)])
+def test_the_command_that_resumes_holds_no_key_and_says_when_it_needs_one(start, tmp_path, capfd, exported, is_needed):
+    (tmp_path / "litellm.py").write_text("import signal; signal.pause()")
+    run = start(options=["--key", "sk-server"], LLAMA_API_KEY=exported, PYTHONPATH=f"{tmp_path}:{ROOT}")
+    run.communicate(b"0\n", timeout=60)
+    shown = capfd.readouterr().err
+    assert "sk-server" not in shown
+    assert ("LLAMA_API_KEY" in shown) is is_needed
