@@ -97,7 +97,7 @@ class Settings(BaseModel):
     """End a stream that is silent this long after its first token, or a wait for a loading server. 0 is never."""
     max_repeats: Count = 5
     """Identical tool calls allowed in one turn, or in a row before the model is warned.
-    Six times as many turns stop it. 0 is unlimited."""
+    It is stopped after six times as many such turns. 0 is unlimited."""
     on_overflow: Annotated[Literal["error", "trim"], Word] = "error"
     """When a prompt is too long, `error` tells the client, so that an agent compacts.
     `trim` clears the oldest tool results, for a client that never compacts."""

@@ -102,6 +102,13 @@ class Connection:
         fix = f"set {unset}, or pass --env-file" if unset else 'set api_key: "none" for a server that takes no key'
         return Problem(f"it has no api_key, so under {self.prefix}/ LiteLLM fails each request", fix)
 
+    @property
+    def fix_for_refused_key(self) -> str:
+        variable = variable_in(self.written.get("api_key"))
+        if variable:
+            return f"set {variable} to the server's key, or pass --env-file"
+        return "put the server's key in its litellm_params, as in api_key: os.environ/LLAMA_API_KEY"
+
     def server(self, pool: httpx.AsyncClient) -> Server:
         if not _fits_a_header(self.key):
             raise Problem("its api_key has a character that no header can hold", "look for a blank or a curly quote")

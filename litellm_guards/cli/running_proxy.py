@@ -1,5 +1,6 @@
 """Finds a running proxy, and asks it for its windows and its turns."""
 
+import os
 import socket
 import ssl
 import time
@@ -17,7 +18,9 @@ from litellm_guards.cli.runs import is_one_starting, live_runs
 from litellm_guards.telemetry.record import Record
 
 DEFAULT_URL = "http://127.0.0.1:4000"
+# LiteLLM's own names for an admin's key and a user's.
 MASTER_KEY_VARIABLE = "LITELLM_MASTER_KEY"
+USER_KEY_VARIABLE = "LITELLM_PROXY_API_KEY"
 ONE_TOKEN = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 
 _TURNS_SECONDS = 10
@@ -31,7 +34,7 @@ Url = Annotated[
 Key = Annotated[
     str,
     typer.Option(
-        envvar=[MASTER_KEY_VARIABLE, "LITELLM_PROXY_API_KEY"],
+        envvar=[MASTER_KEY_VARIABLE, USER_KEY_VARIABLE],
         help="An admin's key sees all turns, and any other its own.",
         show_default=False,
     ),
@@ -99,7 +102,7 @@ class RunningProxy:
 
     def refresh_windows(self) -> list[WindowRow]:
         with self._ask("POST", "/guards/windows/refresh", _WINDOWS_SECONDS) as response:
-            self._check(response, key_needed="an admin's key")
+            self._check(response, needs_admin=True)
             return self._parse(response.read(), _Windows).windows
 
     def turns(self, most_ended: int | None = None) -> list[Record]:
@@ -164,7 +167,7 @@ class RunningProxy:
             self._check(response)
             yield response
 
-    def _check(self, response: httpx.Response, key_needed: str = "one of its keys") -> None:
+    def _check(self, response: httpx.Response, *, needs_admin: bool = False) -> None:
         if response.is_success:
             return
         status = response.status_code
@@ -173,8 +176,15 @@ class RunningProxy:
             raise NotUp(f"{answered}; see its log")
         if status == 404:
             raise InputError(f"{answered}; it has not loaded the guard's callback")
-        if status in (400, 401, 403) or not self._key:  # with no database, the status for a bad key varies
-            raise InputError(f"{answered}; it takes {key_needed}: set {MASTER_KEY_VARIABLE} or pass --key")
+
+        # With no database, LiteLLM's status for a missing or wrong key varies, and would only mislead.
+        needed = "an admin's key" if needs_admin else "one of its keys"
+        if not self._key:
+            variable = MASTER_KEY_VARIABLE if needs_admin else USER_KEY_VARIABLE
+            raise InputError(f"the proxy asks for a key; export {needed} as {variable}, or pass --key")
+        if status in (400, 401, 403):
+            source = variable_holding(self._key) or "--key"
+            raise InputError(f"the proxy refuses the key in {source}; give {needed} there")
         raise InputError(f"{answered}; see its log")
 
     def _parse(self, text: str | bytes, shape: type[_Listing]) -> _Listing:
@@ -182,6 +192,13 @@ class RunningProxy:
             return shape.model_validate_json(text)
         except ValueError:
             raise InputError(f"{self._typed_url} is not a LiteLLM proxy with the guard") from None
+
+
+def variable_holding(key: str) -> str | None:
+    for name in (USER_KEY_VARIABLE, MASTER_KEY_VARIABLE):
+        if os.environ.get(name, "").strip() == key:
+            return name
+    return None
 
 
 def _is_temporary(error: BaseException) -> bool:

@@ -87,7 +87,7 @@ async def _listed_ids(server: Server, root: str) -> list[str]:
     except (NoAnswer, TimeoutError) as failure:
         raise _not_answering(root, str(failure) or f"it did not answer in {_TIMEOUT_SECONDS} s") from None
     if not ids:
-        raise InputError(f"the server at {root} lists no model of its own; give it one, and try again")
+        raise InputError(f"the server at {root} has no local model; load or pull one, and try again")
     return ids
 
 

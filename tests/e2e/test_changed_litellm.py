@@ -13,15 +13,15 @@ FAILED = "the self-test failed"
 IGNORES_OUR_CLIENT = """
 import litellm.utils
 hook = litellm.utils.async_pre_call_deployment_hook
-async def changed(kwargs, call_type):
-    return await hook(kwargs, call_type) | {"client": None}
+async def changed(*arguments, **named):
+    return await hook(*arguments, **named) | {"client": None}
 litellm.utils.async_pre_call_deployment_hook = changed
 """
 IGNORES_OUR_OPENAI_CLIENT = """
 import litellm.utils, openai
 hook = litellm.utils.async_pre_call_deployment_hook
-async def changed(kwargs, call_type):
-    kwargs = await hook(kwargs, call_type)
+async def changed(*arguments, **named):
+    kwargs = await hook(*arguments, **named)
     return kwargs | {"client": None} if isinstance(kwargs.get("client"), openai.AsyncOpenAI) else kwargs
 litellm.utils.async_pre_call_deployment_hook = changed
 """

@@ -15,12 +15,21 @@ from litellm_guards.cli.agents import CLIENTS, ProxyModel
 from litellm_guards.cli.agents.base import SetUp
 from litellm_guards.cli.connect.script import shell_lines
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show_json, show_note
-from litellm_guards.cli.running_proxy import DEFAULT_URL, MASTER_KEY_VARIABLE, NotUp, ProxyUrl, RunningProxy, WindowRow
+from litellm_guards.cli.running_proxy import (
+    DEFAULT_URL,
+    MASTER_KEY_VARIABLE,
+    USER_KEY_VARIABLE,
+    NotUp,
+    ProxyUrl,
+    RunningProxy,
+    WindowRow,
+    variable_holding,
+)
 from litellm_guards.servers import BY_NAME, Backend
 from litellm_guards.servers.ollama import Ollama
 from litellm_guards.text import printable
 
-_KEY_VARIABLES = ("LITELLM_PROXY_API_KEY", MASTER_KEY_VARIABLE)  # LiteLLM's own names for a user's key and an admin's
+_KEY_VARIABLES = (USER_KEY_VARIABLE, MASTER_KEY_VARIABLE)
 
 if TYPE_CHECKING:
     AgentName = str
@@ -185,10 +194,7 @@ def _variable_for(key: str) -> str | None:
     """The variable from which the agent is to read the key: the one that holds it now, if any does."""
     if not key:
         return None
-    for name in _KEY_VARIABLES:
-        if os.environ.get(name, "").strip() == key:
-            return name
-    return _KEY_VARIABLES[0]
+    return variable_holding(key) or USER_KEY_VARIABLE
 
 
 def _notes(agent: str, target: ProxyModel, rows: list[WindowRow]) -> list[str]:

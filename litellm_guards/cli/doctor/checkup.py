@@ -119,7 +119,7 @@ class Checkup:
                 self._add(problem)
             return
         if failure.endswith(("401", "403")):
-            fix = "correct api_key"
+            fix = self._connection.fix_for_refused_key
         else:
             form = "it has no /v1" if self._connection.prefix in BY_PREFIX else "it ends in /v1"
             fix = f"start the server, or correct api_base ({form})"
@@ -139,7 +139,9 @@ class Checkup:
         with suppress(NoAnswer, TimeoutError):  # a gateway may hide the routes that tell
             async with asyncio.timeout(self._settings.probe_timeout_seconds):
                 if isinstance(watcher.backend, LlamaCpp) and await refuses_key(server):
-                    raise Problem("its server was asked, but it answered HTTP 401", "correct api_key")
+                    raise Problem(
+                        "its server was asked, but it answered HTTP 401", self._connection.fix_for_refused_key
+                    )
                 warning = await check_model(server, watcher.backend)
                 if warning:
                     self._warn(warning)
@@ -194,7 +196,7 @@ class Checkup:
         room, name = min(known)
         if settings.max_thinking_tokens + settings.min_output_tokens > room:
             problem = f"a budget of {settings.max_thinking_tokens} and an answer can't fit in its {name} of {room}"
-            self._add(Problem(problem, f"set max_thinking_tokens to {budget_within(room)} or so, or raise its {name}"))
+            self._add(Problem(problem, f"raise its {name}, or set max_thinking_tokens to {budget_within(room)} or so"))
 
     def _check_limits(self) -> None:
         limits = limits_set(self._settings)

@@ -13,6 +13,7 @@ from litellm_guards.cli.limits import refused_under
 from litellm_guards.cli.monitor.log_totals import LogTotals, Rereading, add_up
 from litellm_guards.cli.monitor.selection import Selection
 from litellm_guards.cli.monitor.tuning import BUDGETS, FEWEST_TURNS, MAX_SHARE_CUT, Lengths, Traffic
+from litellm_guards.cli.monitor.turn_figures import count
 from litellm_guards.cli.output import AsJson, exit_on_input_error, show, show_json, show_table
 from litellm_guards.rules import Json
 
@@ -154,7 +155,7 @@ def _file_notes(totals: LogTotals) -> list[str]:
 
 
 def _show_summary(summary: Json) -> None:
-    show(f"{summary['model']}: {summary['turns']} turns", "bold")
+    show(f"{summary['model']}: {count(summary['turns'], 'turn')}", "bold")
     show_table(["tokens", *summary["output"]], ([kind, *summary[kind].values()] for kind in _KINDS))
     _show_histogram(summary["histogram"])
     _show_budgets(summary["budgets"])

@@ -16,7 +16,7 @@ def summary(attempts: Iterable[Record]) -> str:
     turns = [request[-1] for request in by_request(attempts)]
     if not turns:
         return "no turn was recorded"
-    events = [*_failures(turns), *_deeds(turns)] or ["none needed saving"]
+    events = [*_failures(turns), *_deeds(turns)] or ["none needed the guard"]
     return "; ".join([count(len(turns), "turn"), *events, *_shrunk_window(turns)])
 
 

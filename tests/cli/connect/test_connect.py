@@ -146,7 +146,9 @@ def test_a_failure_says_why_and_stops_what_follows_the_eval(connect, serve, thin
     failures = {
         f"--model: this key has {first}, {second}": connect("pi", None),
         "qwen is not a guarded model": connect("pi", "qwen"),
-        "set LITELLM_MASTER_KEY or pass --key": connect("pi", first, LITELLM_MASTER_KEY="sk-wrong"),
+        "in LITELLM_MASTER_KEY": connect("pi", first, LITELLM_MASTER_KEY="sk-wrong"),
+        "in LITELLM_PROXY_API_KEY": connect("pi", first, LITELLM_PROXY_API_KEY="sk-wrong"),
+        "as LITELLM_PROXY_API_KEY": connect("pi", first, LITELLM_MASTER_KEY=""),
         "no header can hold": connect("pi", first, LITELLM_MASTER_KEY="sk-é"),
         "not one that an agent's config can hold": connect("pi", "a\nb", "--window", 20000),
     }

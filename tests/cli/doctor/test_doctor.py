@@ -62,6 +62,7 @@ def test_each_problem_is_named_with_its_fix(doctor, thinker, small, own):
         deployment("typo", thinker.api_base, guards={"max_thinking_token": 5}),
         deployment("down", f"http://127.0.0.1:{free_port()}/v1"),
         deployment("locked", own(FakeVllm(key="right")).api_base),
+        deployment("keyless", own(FakeVllm(key="right")).api_base, params={"api_key": "os.environ/NO_SUCH_KEY"}),
         deployment("unset", "os.environ/NO_SUCH_BASE"),
         deployment("hosted", "", "anthropic", guards={}),
     ]
@@ -74,6 +75,7 @@ def test_each_problem_is_named_with_its_fix(doctor, thinker, small, own):
         (["typo", "max_thinking_tokens?"], "will not start"),
         (["down:"], "api_base"),
         (["locked:", "HTTP 401"], "api_key"),
+        (["keyless:", "HTTP 401"], "set NO_SUCH_KEY"),
         (["unset:", "NO_SUCH_BASE"], "set NO_SUCH_BASE"),
         (["hosted:", "anthropic/"], "hosted_vllm/"),
     ]

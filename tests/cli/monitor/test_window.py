@@ -4,11 +4,12 @@ from rig.process import free_port
 from rig.proxy import MASTER_KEY
 
 
-@pytest.mark.parametrize("key", ["", "sk-wrong"])
-def test_a_refusal_says_which_key_it_takes(command, proxy, key):
+@pytest.mark.parametrize(("key", "where"), [("", "LITELLM_MASTER_KEY"), ("sk-wrong", "--key")])
+def test_a_refusal_says_which_key_it_takes(command, proxy, key, where):
     result = command("window", "--url", proxy.url, "--key", key)
     assert result.exit_code == 1
-    assert "LITELLM_MASTER_KEY" in result.stderr
+    assert where in result.stderr
+    assert "admin" in result.stderr
 
 
 def test_a_proxy_without_the_guard_is_named_as_that(command, bare):
