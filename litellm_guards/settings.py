@@ -23,7 +23,8 @@ HEADER_SETTINGS = (
     "max_repeats",
     "on_overflow",
 )
-"""The settings that a request's headers, a team and a key may give too. The others are the operator's alone."""
+"""The settings that a request's headers, a team and a key may give too. The others are the operator's alone.
+`Settings._loosens` says which way each may be moved: by default, only to a lower limit or to true."""
 STEERS = "steers"
 """A header with no setting: the client can act on a `length` stop."""
 
@@ -72,8 +73,8 @@ Word = BeforeValidator(_normalise_word)
 class Settings(BaseModel):
     """One set of values. Each deployment has its own, and each request narrows those with `with_headers`.
 
-    A field here is all that a new setting needs: it can then be set in the environment and in a config, and a check
-    reads it from `ended.settings`. Its docstring is its row in docs/reference.md.
+    A field here is all that an operator's setting needs: it can then be set in the environment and in a config, and
+    a check reads it from `ended.settings`. Its docstring is its row in docs/reference.md.
     """
 
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, extra="forbid")

@@ -1,11 +1,11 @@
 """The folder that each `run` keeps, by which other commands find its proxy.
 
     config.yaml, proxy.log, turns.jsonl    stay, for the last few runs
-    live/                                  all that holds the key; it goes when the run ends
+    live/                                  each file that holds the API key; removed even if the run is killed
     live/proxy.json                        the proxy's address, once it is up
     lock                                   held for as long as the run lasts
 
-The system lifts a lock however a run ends, so no stale file is believed.
+The system releases the lock even after a crash, so the lock decides whether a run is live.
 """
 
 import os
@@ -50,7 +50,7 @@ def _newest_first() -> list[Path]:
 
 @contextmanager
 def new_folder() -> Iterator[Path]:
-    """One that only the user can read."""
+    """Make and lock a run's folder, which only the user can read."""
     with ExitStack() as stack:
         try:
             _root().mkdir(parents=True, exist_ok=True)

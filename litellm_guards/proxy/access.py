@@ -1,6 +1,6 @@
 """Which models a key may use, and which deployments stand behind each of their names."""
 
-from litellm_guards.proxy.internals.features import Defaults, KeyDetails, MasterKey, Proxy, WindowsRoute
+from litellm_guards.proxy.internals.features import Defaults, KeyDetails, MasterKey, Proxy, WindowListRoute
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth
 from litellm_guards.proxy.internals.router import Router
 from litellm_guards.proxy.registry import Registered, Registry
@@ -14,7 +14,8 @@ _ALL_MODELS = {"all-team-models", "all-proxy-models", "*"}  # in a key's list of
 
 
 def is_admin(key: UserAPIKeyAuth) -> bool:
-    has_no_master_key = MasterKey.is_on() and MasterKey.value is None
+    can_tell = MasterKey.is_on()  # whether this LiteLLM lets us read its master key
+    has_no_master_key = can_tell and MasterKey.value is None
     return has_no_master_key or key.user_role == _ADMIN
 
 
@@ -24,17 +25,18 @@ def sees_all_turns(key: UserAPIKeyAuth) -> bool:
 
 async def model_names(router: Router, key: UserAPIKeyAuth) -> list[str]:
     """LiteLLM's own list, with the team models and the aliases that it leaves out."""
-    names = await WindowsRoute.list_models(
+    names = await WindowListRoute.list_models(
         user_api_key_dict=key,
         llm_router=Proxy.router,
-        general_settings=WindowsRoute.general_settings,
-        user_model=WindowsRoute.user_model,
-        prisma_client=WindowsRoute.prisma_client,
-        proxy_logging_obj=WindowsRoute.proxy_logging,
-        user_api_key_cache=WindowsRoute.key_cache,
+        general_settings=WindowListRoute.general_settings,
+        user_model=WindowListRoute.user_model,
+        prisma_client=WindowListRoute.prisma_client,
+        proxy_logging_obj=WindowListRoute.proxy_logging,
+        user_api_key_cache=WindowListRoute.key_cache,
     )
-    allowed = {*WindowsRoute.models_of(key), *WindowsRoute.team_models_of(key)}
-    if allowed <= _ALL_MODELS:
+    allowed = {*WindowListRoute.models_of(key), *WindowListRoute.team_models_of(key)}
+    is_unrestricted = allowed <= _ALL_MODELS  # an empty list allows all too
+    if is_unrestricted:
         team_entries = [entry for entry in router.entries() if _team_of(entry) and _is_open_to(entry, key)]
         names = [*names, *(_name_for(entry, key) for entry in team_entries)]
 
@@ -45,7 +47,7 @@ async def model_names(router: Router, key: UserAPIKeyAuth) -> list[str]:
 
 
 def targets_behind(registry: Registry, model: str, key: UserAPIKeyAuth, *, wildcards: bool) -> list[Registered]:
-    """The deployments that may be guarded, of those that this key reaches under this name."""
+    """The self-hosted deployments that this key reaches by this model name."""
     entries = registry.router.serving(_unaliased(model, key), key.team_id)
     teams_own = [entry for entry in entries if key.team_id and _team_of(entry) == key.team_id]
     if teams_own:  # these hide any others

@@ -86,7 +86,7 @@ CHANGES = {
     "TeamLimits": {"team": "refused", "queue": "refused"},
     "KeyLimits": {**dict.fromkeys(("plain", "limited", "team", "queue"), "refused"), "ollama": True},
     "QueueRoute": {"queue": "refused"},
-    "WindowsRoute": {"windows": 404},
+    "WindowListRoute": {"windows": 404},
     "OllamaPrefixes": {"ollama": True},
 }
 NOTHING_TO_LOSE = ("StreamFinalizer", "Defaults")

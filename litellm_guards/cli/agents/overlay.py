@@ -2,7 +2,7 @@
 
 `connect`'s script runs this as `python overlay.py FILE`, with the set-up as its input, or as
 `python overlay.py VARIABLE SET_UP`, with the variable's value as its input and the new one as its output.
-It imports nothing of ours, to be quick.
+It imports nothing of ours, to be quick. `run` and `init` import its functions.
 """
 
 import json
@@ -20,7 +20,7 @@ from typing import Any
 import tomlkit
 
 _SOMETIMES_SET = ("x-guards-max-thinking-tokens", "env_key", "model_catalog_json")
-"""Where a set-up leaves one of these out, an earlier set-up's must go."""
+"""Optional keys of ours. If this set-up omits one, its old value is deleted."""
 _ADDED_TO = ("extensions", "packages")
 """pi's lists, in which the user's own entries stay beside ours."""
 _KEY_HEADER = re.compile(r"auth|key|secret|cookie|passw|credential|signature|jwt|token\b")
@@ -63,7 +63,7 @@ def _is_list_of_models(value: Any) -> bool:
 
 
 def merged_headers(theirs: str, ours: str) -> str:
-    """Each is a line of `Name: value`. A header that carries a key of the user's is left out."""
+    """Both hold one `Name: value` to a line. A header that carries a key of the user's is left out."""
     replaced = {*map(_header_name, ours.splitlines()), *_SOMETIMES_SET}
     kept = []
     for line in theirs.splitlines():
@@ -80,7 +80,7 @@ def _header_name(line: str) -> str:
 def merged_config(theirs: str, ours: str) -> str:
     """An escaped brace stays escaped, or opencode would expand the {file:PATH} that it opens."""
     brace = r"\u007b"
-    stand_in = r"\ue07b"
+    stand_in = r"\ue07b"  # a private-use character, which is still escaped after the round trip
     config = merged(parsed(theirs.replace(brace, stand_in)), parsed(ours.replace(brace, stand_in)))
     return json.dumps(config, indent=2).replace(stand_in, brace)
 
@@ -103,7 +103,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def _merged_toml(text: str, set_up: str) -> str:
-    """Where our settings are still a line each, only those lines are replaced, which keeps the user's comments."""
+    """Replace only our own lines. If that would not give the right values, rewrite it with its comments on top."""
     wanted = merged(tomllib.loads(text), tomllib.loads(set_up))
     our_keys = {_key_of(line) for line in set_up.splitlines()}
     their_lines = []
@@ -115,7 +115,8 @@ def _merged_toml(text: str, set_up: str) -> str:
     with suppress(tomllib.TOMLDecodeError):
         if tomllib.loads(by_line) == wanted:
             return by_line
-    return tomlkit.dumps(wanted)
+    comments = [line for line in text.split("\n") if line.lstrip().startswith("#")]
+    return "\n".join([*comments, tomlkit.dumps(wanted)])
 
 
 def _key_of(line: str) -> str:

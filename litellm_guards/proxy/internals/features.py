@@ -188,7 +188,7 @@ class WholeReplies(Feature):
 # The guard's routes
 
 
-class WindowsRoute(Feature):
+class WindowListRoute(Feature):
     """Lists the models that a key may use."""
 
     loss = "/guards/windows is off, so `run`, `connect` and `window` can't use this proxy"

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 
 from litellm_guards.proxy.access import is_admin, model_names, sees_all_turns, targets_behind
 from litellm_guards.proxy.caller import Caller, Key
-from litellm_guards.proxy.internals.features import WindowsRoute
+from litellm_guards.proxy.internals.features import WindowListRoute
 from litellm_guards.proxy.internals.patches import open_to_all_keys
 from litellm_guards.proxy.registry import Registered, Registry
 from litellm_guards.rules import Json
@@ -52,7 +52,7 @@ def add_turns_route(app: FastAPI, recent: RecentTurns) -> None:
 
 
 def add_window_routes(app: FastAPI, registry: Registry) -> None:
-    if not WindowsRoute.is_on():
+    if not WindowListRoute.is_on():
         return
     open_to_all_keys("/guards/windows")
 

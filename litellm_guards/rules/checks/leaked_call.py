@@ -39,7 +39,7 @@ def check(ended: Ended) -> Verdict | None:
 def _in_answer(ended: Ended) -> Verdict | None:
     written = written_calls(ended)
     if written is None:
-        has_one_in_the_middle = ended.has_passed_a_call or any(passages(ended.held, ended.tools))
+        has_one_in_the_middle = ended.has_sent_a_call_as_text or any(passages(ended.held, ended.tools))
         return Record(_CAUSE) if has_one_in_the_middle else None
     if written.is_whole_answer and not written.may_be_echo(ended):
         return Repair(_CAUSE, "", [as_made(call) for call in written.calls])

@@ -24,7 +24,7 @@ class Repair:
 
 @dataclass(frozen=True)
 class Decline:
-    """The generation can't be saved, so it goes on as it came. If it is a retry for calls, the first one does."""
+    """The generation can't be saved, so it goes on as it came. After a retry for calls, the first answer stands."""
 
     cause: Cause
 
@@ -83,7 +83,11 @@ class Question:
         return None
 
     def check_reply(self, retry: Ended) -> Verdict | None:
-        """For a question that takes `CALLS`: a check of the retry, before the usual checks of its answer."""
+        """For a question that takes `CALLS`: judge the retry, before the usual checks of its answer.
+
+        Return None to accept the calls that it made, a `Repair` to make calls of its words, another question, or
+        `Decline`. Its text never reaches the client, and if it ends with no call, the first answer stands.
+        """
         return None
 
 

@@ -43,7 +43,7 @@ class Ended:
     """Whether the model wrote anything but thought and blanks."""
     has_made_calls: bool = False
     """Whether it began any call, even one that was torn or is forbidden."""
-    has_passed_a_call: bool = False
+    has_sent_a_call_as_text: bool = False
     """Whether the client has had a call as text, from the middle of the answer."""
     can_carry_on: bool = False
     """Whether the server could go on from the thought."""

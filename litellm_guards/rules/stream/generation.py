@@ -273,7 +273,7 @@ class Generation:
             broken=broken,
             has_answer=transcript.has_answer,
             has_made_calls=bool(transcript.calls),
-            has_passed_a_call=transcript.has_passed_a_call,
+            has_sent_a_call_as_text=transcript.has_sent_a_call_as_text,
             can_carry_on=self.bounds.traits.can_carry_on and self._starts_afresh,
             wants_answer=self._wants_answer,
             thoughts_end=tuple(transcript.wrapped_up()),

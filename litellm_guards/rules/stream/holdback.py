@@ -14,14 +14,15 @@ class Holdback:
     """A call that begins the answer is held to the end. A later one is held until words follow it.
 
     A `Transcript` feeds it the answer. What it holds at the end is what the checks may take for calls.
+    A turn whose tools were put back has one too, to see that its reply is no call.
     """
 
     def __init__(self, tools: Tools) -> None:
         self.has_whole_call = False
         """Whether the answer has had a call that could be read."""
-        self.has_passed_a_call = False
+        self.has_sent_a_call_as_text = False
         """Whether it has let one go as text, from the middle of the answer."""
-        self.has_left_first_call = False
+        self.has_words_after_first_call = False
         """Whether the answer began with a call, and words have followed it."""
         self._tools = tools
         self._held: list[str] = []
@@ -51,7 +52,7 @@ class Holdback:
 
         text = self._before + "".join(self._held)
         start = len(self._before)
-        end = self._clear_up_to(text, start)
+        end = self._scan_for_hold(text, start)
         self._before = text[max(end - _CONTEXT, 0) : end]
         self._held = [text[end:]]
         self._size = len(text) - end
@@ -67,36 +68,39 @@ class Holdback:
         self._size = 0
         return text
 
-    def _clear_up_to(self, text: str, start: int) -> int:
-        """Where the text that has to wait begins."""
+    def _scan_for_hold(self, text: str, start: int) -> int:
+        """Where the text that has to wait begins. It also notes each call that it passes."""
         at = start
         while self._false_starts < MOST_FALSE_STARTS:
             head = first_head(text, at, self._tools, partial=True)
             if head is None:
                 break
-            if head.partial or self.has_left_first_call:
+            if head.partial or self.has_words_after_first_call:
                 return head.start()
 
             passage = read_passage(head, self._tools)
             if passage.calls:
                 self.has_whole_call = True
-            is_unfinished = not passage.is_read and (head["unknown"] is None or passage.end == passage.start)
+            # Markup of no known shape can never be read, so it is finished as soon as its end is found.
+            has_known_shape = head["unknown"] is None
+            has_end = passage.end != passage.start
+            is_unfinished = not passage.is_read and (has_known_shape or not has_end)
             if is_unfinished or not _goes_on_in_words(text, passage.end, self._tools):
                 return head.start()
             begins_the_answer = not (self._has_sent_words or text[start : head.start()].strip())
             if begins_the_answer:
-                self.has_left_first_call = passage.is_read and not passage.is_fenced
+                self.has_words_after_first_call = passage.is_read and not passage.is_fenced
                 return head.start()
 
             if not passage.is_read:
                 self._false_starts += 1
-            self.has_passed_a_call = True
+            self.has_sent_a_call_as_text = True
             at = passage.end
         return len(text)
 
 
 def _goes_on_in_words(text: str, at: int, tools: Tools) -> bool:
-    """Not where a closing tag, a fence or the next call may be on its way."""
+    """Whether prose follows the call. False while what follows may yet be a closing tag, a fence or another call."""
     rest = text[at : at + _LOOK_AHEAD].lstrip(",;. \n")
     if not rest or (rest[0] in "<`~" and len(rest) < _LONGEST_CLOSING_TAG):
         return False

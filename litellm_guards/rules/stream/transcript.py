@@ -90,8 +90,8 @@ class Transcript:
         return self._holdback.has_whole_call and self._tally.tokens_left < patience
 
     @property
-    def has_passed_a_call(self) -> bool:
-        return self._holdback is not None and self._holdback.has_passed_a_call
+    def has_sent_a_call_as_text(self) -> bool:
+        return self._holdback is not None and self._holdback.has_sent_a_call_as_text
 
     def add(self, delta: Delta) -> list[Delta]:
         """Return what may go to the client now."""
@@ -201,7 +201,7 @@ class Transcript:
             content += self._holdback.feed(answer)
             if not self._holdback.is_holding:
                 self._word_tokens += tokens
-            if self._holdback.has_left_first_call:
+            if self._holdback.has_words_after_first_call:
                 self._tokens_after_call += tokens
         return content
 

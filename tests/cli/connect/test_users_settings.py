@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+import tomllib
 from dataclasses import replace
 from itertools import pairwise
 
@@ -280,3 +281,16 @@ def test_comments_in_pis_models_stay(write, tmp_path):
     assert providers["mine"] == {"baseUrl": "http://a"}
     assert "litellm" in providers
     assert "// mine" in text
+
+
+@pytest.mark.parametrize(
+    "mine", ["mine = 1", '[model_providers.other]\nenv_key = "OTHER"', '[profiles.a]\nmodel = "b"']
+)
+def test_comments_in_codexs_profile_stay(write, tmp_path, mine):
+    profile = write(".codex/litellm-guards.config.toml", f"# mine\n{mine}\n")
+    for _ in range(2):
+        assert applied("codex", HOME=str(tmp_path))[0] == 0
+    text = profile.read_text()
+    assert text.count("# mine") == 1
+    assert mine in text
+    assert tomllib.loads(text)["model"] == TARGET.model

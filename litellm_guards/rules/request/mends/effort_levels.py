@@ -1,4 +1,4 @@
-"""Mends a reasoning effort that the model lacks. It is never raised, as a higher one could take far longer."""
+"""Mends a reasoning effort that the model lacks. It is only ever lowered, as a higher one could take far longer."""
 
 import re
 from collections.abc import Iterator
@@ -12,8 +12,10 @@ _RANKS = {effort: rank for rank, effort in enumerate(_LADDER)} | {"no_think": 0}
 _KEYS = ("reasoning_effort", "thinking_effort", "effort", "think")
 _SECTIONS = ("chat_template_kwargs", "reasoning", OLLAMA_FIELDS)
 _HAS_NO_LEVELS = re.compile(r"does not support thinking|think value \S+ is not supported")  # Ollama's words
-# A name that is followed by its value is only part of a quoted request.
-_LACKS_LEVEL = re.compile(r"(?:reasoning|think(?:ing)?)[_. ](?:effort|value)(?!\\?['\"]: ?\\?['\"])", re.IGNORECASE)
+# This skips `"reasoning_effort": "high"`, which is only the server quoting the request.
+_NAMES_THE_EFFORT = re.compile(
+    r"(?:reasoning|think(?:ing)?)[_. ](?:effort|value)(?!\\?['\"]: ?\\?['\"])", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class WithoutEffort:
 def mends(body: Json, refusal: str) -> Iterator[LowerEffort | WithoutEffort]:
     if _HAS_NO_LEVELS.search(refusal):
         yield WithoutEffort()
-    if not _LACKS_LEVEL.search(refusal):
+    if not _NAMES_THE_EFFORT.search(refusal):
         return
 
     efforts = _efforts_in(body)
