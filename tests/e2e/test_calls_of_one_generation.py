@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from rig.fakes.engines import FakeLlama
 from rig.fakes.host import event
@@ -38,6 +39,11 @@ class Generation:
     @property
     def tags(self):
         return [arguments["tag"] for _, arguments in self.calls]
+
+    def first_step(self):
+        """All that counts of calls that are written as text after a cut thought."""
+        calls = list(takewhile(lambda each: each[0] == self.calls[0][0], self.calls))
+        return Generation(self.kind, self.ending, calls, self.text)
 
     @property
     def is_sound(self):
@@ -78,12 +84,20 @@ def generation(chance, earlier):
     return Generation(kind, ending, calls, text)
 
 
+def follows_a_cut_thought(played, at):
+    """A thought is carried on. Where that brings nothing, the model is shown its thought and asked again."""
+    kinds = [each.kind for each in played[:at]]
+    return kinds[-1:] == ["thought"] or kinds[-2:] == ["thought", "empty"]
+
+
 def may_be_delivered(played):
     """Each list of calls that the rules allow, by their tags."""
     allowed = [[]]
     first_answer = next((at for at, each in enumerate(played) if each.is_an_answer), len(played))
     for at, each in enumerate(played):
         is_retry = at > first_answer
+        if each.kind != "parsed" and follows_a_cut_thought(played, at):
+            each = each.first_step()
         said_yes = any(later.kind == "yes" and later.is_sound for later in played[at + 1 :])
         if each.kind == "parsed" and each.ending == "cut" and not is_retry:
             allowed.append(each.tags[:-1])

@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from litellm_guards.rules.calls.echo import may_be_echo
 from litellm_guards.rules.calls.finder import Passage, first_head, passages
@@ -91,11 +93,10 @@ def _read(passage: Passage, ended: Ended) -> tuple[tuple[TextCall, ...], str | N
     tools = ended.tools
     if not passage.is_read or not all(map(_can_be_run, passage.calls)):
         return (), None
-    takes_one = ended.body.get("parallel_tool_calls") is False
 
     calls = []
     first_error = None
-    for written in passage.calls[:1] if takes_one else passage.calls:
+    for written in _due_now(passage.calls, ended):
         call = tools.as_parsed(written)
         checked = tools.checked(call.name, call.arguments)
         calls.append(TextCall(call.name, checked.arguments))
@@ -103,9 +104,19 @@ def _read(passage: Passage, ended: Ended) -> tuple[tuple[TextCall, ...], str | N
     return tuple(calls), first_error
 
 
+def _due_now(calls: Sequence[TextCall], ended: Ended) -> Sequence[TextCall]:
+    """The calls that this turn can take. The model makes the others once it has these calls' results."""
+    if ended.body.get("parallel_tool_calls") is False:
+        return calls[:1]
+    # A model whose thought we have cut may list its whole plan as calls, with made-up results in the later ones.
+    if ended.bounds.hides_thought:
+        return list(takewhile(lambda call: call.name == calls[0].name, calls))
+    return calls
+
+
 def _are_several(passage: Passage, ended: Ended) -> bool:
     if passage.is_read:
-        return len(passage.calls) > 1
+        return len(_due_now(passage.calls, ended)) > 1
     text = ended.held[passage.start : passage.end]
     first = first_head(text, 0, ended.tools)
     return first is not None and first_head(text, first.end(), ended.tools) is not None

@@ -125,9 +125,15 @@ def test_a_tool_that_is_only_spoken_of_after_a_cut_thought_is_left_alone():
     assert hurried(*say("You could use the `read` tool on a.py."), Finish()).steps == ["carry on", "stop"]
 
 
-def test_calls_as_text_after_a_cut_thought_all_come():
-    plan = say([f'{{"name": "{name}", "arguments": {{}}}}\n' for name in ("read", "read", "edit")])
-    assert [name for name, _ in hurried(*plan, Finish()).calls] == ["read", "read", "edit"]
+def test_of_a_plan_that_is_written_as_calls_after_a_cut_thought_only_the_first_step_comes():
+    plan = say([f'{{"name": "{name}", "arguments": {{}}}}\n' for name in ("read", "read", "edit", "read")])
+    assert [name for name, _ in hurried(*plan, Finish()).calls] == ["read", "read"]
+    assert [name for name, _ in turn(*plan, Finish()).calls] == ["read", "read", "edit", "read"]
+
+
+def test_calls_that_the_server_parsed_after_a_cut_thought_all_come():
+    played = hurried(call("read", "{}", 0), call("edit", "{}", 1), Finish())
+    assert [name for name, _ in played.calls] == ["read", "edit"]
 
 
 def test_a_reply_that_goes_on_from_its_call_is_cut_and_is_no_yes():
