@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 UV := $(BIN)/uv pip install --quiet --compile-bytecode
 NEWEST := .venv-newest
 
-.PHONY: run demo test test-setup test-agents test-engines test-newest lint bench bench-answers bench-calls bench-tasks bench-replay bench-session bench-patience bench-start constraints
+.PHONY: run demo test test-setup test-agents test-engines test-monitoring test-newest lint bench bench-answers bench-calls bench-tasks bench-replay bench-session bench-patience bench-start constraints
 
 run: $(VENV)/.installed
 	@exec $(BIN)/python -m rig.run $(PORT)
@@ -16,7 +16,7 @@ demo: $(VENV)/.installed
 	@$(BIN)/python -m rig.demo
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=tests/,setup agents engines) $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore=tests/,setup agents engines monitoring) $(ARGS)
 
 test-setup: $(VENV)/.installed
 	$(BIN)/pytest tests/setup $(ARGS)
@@ -26,6 +26,9 @@ test-agents: $(VENV)/.installed
 
 test-engines: $(VENV)/.installed
 	$(BIN)/pytest tests/engines $(ARGS)
+
+test-monitoring: $(VENV)/.installed
+	$(BIN)/pytest tests/monitoring $(ARGS)
 
 # constraints.txt pins the oldest LiteLLM that we claim, and tests/newest.txt the newest. These slow files are left out,
 # as their subject lies between the guard and the server.

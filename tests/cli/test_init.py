@@ -103,7 +103,7 @@ def test_with_no_models_to_be_had_it_says_why_and_writes_nothing(command, own, t
     causes = {
         f"127.0.0.1:{free_port()}": "can't be reached",
         loading.url: "once it has loaded",
-        listing(own(FakeServer())).url: "lists no model",
+        listing(own(FakeServer())).url: "no local model",
         f"{thinker.url}/nowhere": "HTTP 404",
         "ftp://127.0.0.1": "should be like",
         "127.0.0.1:99999": "should be like",

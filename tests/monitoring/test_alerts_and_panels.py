@@ -1,4 +1,4 @@
-"""The alert rules and the dashboard under docker/, in promtool. tests/telemetry/test_dashboard.py has real traffic."""
+"""The alert rules and the dashboard under docker/, in promtool. test_dashboard.py has real traffic."""
 
 import json
 import re
