@@ -42,10 +42,16 @@ class Terminal:
             while not self.has_shown(text) and time.monotonic() < deadline:
                 if time.monotonic() > next_press:
                     self.type(pressing)
+                    self._have_it_redrawn()
                     next_press = time.monotonic() + 1
                 if select.select([self._keyboard], [], [], 0.1)[0]:
                     self._shown += os.read(self._keyboard, 65536)
         assert self.has_shown(text), _plain(self._shown.decode(errors="replace"))[-3000:]
+
+    def _have_it_redrawn(self) -> None:
+        """A program leaves out each letter that is on the screen already, but writes all again for a new width."""
+        rows, columns = termios.tcgetwinsize(self._keyboard)
+        termios.tcsetwinsize(self._keyboard, (rows, 161 if columns == 160 else 160))
 
     def type(self, keys: str) -> None:
         os.write(self._keyboard, keys.encode())

@@ -145,7 +145,12 @@ def test_a_thought_is_carried_on_to_an_answer(proxy, model, own, ollama, api, st
     assert sent_to(relay)[-1]["messages"][-1]["thinking"] == reply.thought
 
 
-NO_BUDGET = {"max_thinking_tokens": 0, "loop_detection": False, "on_thinking_cut": "answer"}
+NO_BUDGET = {
+    "max_thinking_tokens": 0,
+    "loop_detection": False,
+    "on_thinking_cut": "answer",
+    "window_max_age_seconds": 0,  # these turns come within a second of the one that loads the model
+}
 
 
 def test_a_thought_leaves_room_for_its_answer_at_the_edge_of_the_window(proxy, model):
