@@ -149,7 +149,7 @@ NO_BUDGET = {
     "max_thinking_tokens": 0,
     "loop_detection": False,
     "on_thinking_cut": "answer",
-    "window_max_age_seconds": 0,  # these turns come within a second of the one that loads the model
+    "window_max_age_seconds": 0,  # so that each turn reads the window, however quickly it follows the last
 }
 
 
