@@ -21,6 +21,7 @@ DEFAULT_URL = "http://127.0.0.1:4000"
 # LiteLLM's own names for an admin's key and a user's.
 MASTER_KEY_VARIABLE = "LITELLM_MASTER_KEY"
 USER_KEY_VARIABLE = "LITELLM_PROXY_API_KEY"
+KEY_VARIABLES = (USER_KEY_VARIABLE, MASTER_KEY_VARIABLE)
 ONE_TOKEN = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 
 _TURNS_SECONDS = 10
@@ -195,7 +196,7 @@ class RunningProxy:
 
 
 def variable_holding(key: str) -> str | None:
-    for name in (USER_KEY_VARIABLE, MASTER_KEY_VARIABLE):
+    for name in KEY_VARIABLES:
         if os.environ.get(name, "").strip() == key:
             return name
     return None

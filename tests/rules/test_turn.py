@@ -472,6 +472,11 @@ class TestRescue:
         monkeypatch.setattr(checks, "OF_THE_ANSWER", [*checks.OF_THE_ANSWER, module["check"]])
         its_test()
 
+        events = *say("I cannot run commands."), Finish(), *say("Oh."), call("write", "{}"), Finish()
+        played = play(*events, body={"tools": TOOLS}, rescue=True)
+        assert (played.text, played.calls) == ("I cannot run commands.", [("write", "{}")])
+        assert played.report[:2] == ("no_call", "answered")
+
     def test_a_turn_that_is_left_during_a_question_was_not_rescued(self):
         assert (
             play(*say(f"So:\n{LEAK}"), Finish(), *think("a"), body={"tools": TOOLS}, rescue=True).report[1] == "passed"

@@ -17,7 +17,7 @@ from litellm_guards.cli.connect.script import shell_lines
 from litellm_guards.cli.output import AsJson, InputError, exit_on_input_error, show_json, show_note
 from litellm_guards.cli.running_proxy import (
     DEFAULT_URL,
-    MASTER_KEY_VARIABLE,
+    KEY_VARIABLES,
     USER_KEY_VARIABLE,
     NotUp,
     ProxyUrl,
@@ -28,8 +28,6 @@ from litellm_guards.cli.running_proxy import (
 from litellm_guards.servers import BY_NAME, Backend
 from litellm_guards.servers.ollama import Ollama
 from litellm_guards.text import printable
-
-_KEY_VARIABLES = (USER_KEY_VARIABLE, MASTER_KEY_VARIABLE)
 
 if TYPE_CHECKING:
     AgentName = str
@@ -56,7 +54,7 @@ def connect(
     model: Annotated[
         str | None, typer.Option(help="The model's name on the proxy.", show_default="its only one")
     ] = None,
-    key: Annotated[str, typer.Option(envvar=_KEY_VARIABLES, help="A key of the proxy.", show_default=False)] = "",
+    key: Annotated[str, typer.Option(envvar=KEY_VARIABLES, help="A key of the proxy.", show_default=False)] = "",
     window: Annotated[
         int | None, typer.Option(min=256, help="The context window, if not the one that the proxy knows.")
     ] = None,

@@ -87,9 +87,8 @@ class Deployment:
     def _probed(self, heal: Heal | None) -> None:
         watcher = self.watcher
         window = watcher.window
-        served = set(map(str, watcher.served))  # Ollama lists its models in a changing order
         # After a relaunch, the template, the model or the memory may be another.
-        identity = (watcher.is_down, type(watcher.backend), served, window.live)
+        identity = (watcher.is_down, type(watcher.backend), watcher.served, window.live)
         if identity != self._identity:
             self._identity = identity
             self._lessons.clear()

@@ -44,7 +44,7 @@ class Watcher:
         """Whether that failure may pass by itself, as when the server is restarting."""
         self.is_loaded = False
         """Whether the last probe read a window. A model that has since been unloaded may come back with another."""
-        self.served: list[object] = []
+        self.served: set[str] = set()
         """The models in its last listing."""
         self._stays_guarded = opted_in
         self._server = server
@@ -238,5 +238,5 @@ class Watcher:
             if failure.is_temporary or not (self.guarded and self._declared):
                 raise
             return []  # its kind was declared, and it may have another way to tell its window
-        self.served = [entry.get("id") for entry in models]
+        self.served = {str(entry.get("id")) for entry in models}  # a set, as Ollama's order changes
         return models
