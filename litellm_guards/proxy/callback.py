@@ -188,7 +188,9 @@ class Guards(CustomLogger):
         context.set_in_charge(deployment.name, is_ours=True)
         alternatives = context.alternatives
         context.waiting.found_down = partial(alternatives.found_down, deployment.id, context.caller.owner)
-        context.waiting.has_alternative = partial(alternatives.exist, self._registry, dict(kwargs), deployment.id)
+        call = dict(kwargs)  # LiteLLM goes on to change its own
+        context.waiting.has_alternative = partial(alternatives.exist, self._registry, call, deployment.id)
+        context.may_move = partial(alternatives.may_answer, self._registry, call)
 
     async def _lead_translated_call(self, kwargs: Json, call_type: str) -> Json:
         """For an API that LiteLLM turns into chat: the arguments that make it pass the guard on the way."""

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -57,6 +58,8 @@ class RequestContext:
         """Attempts that an earlier hook has begun, for the next one to take up."""
         self.is_ours = False
         """Whether it is with a deployment that the guard is in charge of, or in the queue for one."""
+        self.may_move: Callable[[], bool] = lambda: True
+        """Whether LiteLLM could take it to another deployment, should the latest attempt fail."""
 
         self.waiting = Waiting()
         self.alternatives = Alternatives(call_data.router_settings_of(data))
@@ -101,13 +104,19 @@ class RequestContext:
         """For a stream that we open. None while the request is with a model that is not ours to guard."""
         if not self.is_ours:
             return None
-        headers = {}
-        attempt = self.attempt
-        if attempt and not (attempt.stood_down or attempt.is_server_down or attempt.has_ended):
-            headers = attempt.headers or {}
+        headers = self._lasting_headers()
         if self._call_id and self._call_id.isascii():
             headers["x-litellm-call-id"] = self._call_id
         return headers
+
+    def _lasting_headers(self) -> dict[str, str]:
+        """Those of the latest attempt, unless another may answer in its place. Headers can't be taken back."""
+        attempt = self.attempt
+        if attempt is None or attempt.stood_down or attempt.is_server_down or attempt.has_ended:
+            return {}
+        if self.may_move():
+            return {}
+        return attempt.headers or {}
 
     @property
     def is_holding(self) -> bool:

@@ -24,9 +24,11 @@ class Silence:
 class SilentLlama(FakeLlama):
     """Serve it under its `name`, to one client at a time: the proxy's spy counts heartbeats by model."""
 
-    def __init__(self, proxy: Proxy, script: Script, *, is_queued: bool = False, **server: Any) -> None:
+    def __init__(
+        self, proxy: Proxy, script: Script, *, is_queued: bool = False, name: str | None = None, **server: Any
+    ) -> None:
         """One that `is_queued` holds back its headers too for a heartbeat, as llama.cpp does in a queue."""
-        self.name = f"silent-{secrets.token_hex(4)}"
+        self.name = name or f"silent-{secrets.token_hex(4)}"
         self.after_queue: Handler = self.handle
         self._proxy = proxy
         self._script = script

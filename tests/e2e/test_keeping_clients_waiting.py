@@ -18,6 +18,13 @@ from rig.proxy import MASTER_KEY
 OPENING = {"role": "assistant", "content": ""}
 ANSWER = [*say("It is done."), Finish()]
 FAULT = Raw(b'data: {"error": {"message": "failed on cue", "code": 500}}\n\n')
+OVERFLOW = failing(
+    400,
+    "request (9000 tokens) exceeds the available context size (4096 tokens), try increasing it",
+    type="exceed_context_size_error",
+    n_ctx=4096,
+    n_prompt_tokens=9000,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -88,7 +95,6 @@ def test_a_wait_for_the_first_token(proxy, silent, prefix, is_queued):
     for api, reply in on_each_api(ask).items():
         assert (reply.text, reply.finishes, reply.output_tokens) == ("It is done.", ["stop"], 3)
         assert heartbeats(reply) > 0
-        assert reply.header("context-window") == 32768
         assert reply.headers["x-litellm-call-id"]
         assert_in_good_form(api, reply)
 
@@ -196,26 +202,77 @@ def test_with_no_fallback_it_is_an_error_event_of_that_api(proxy, silent, params
     assert [reply.events[-1].get("type") for reply in replies.values()] == [None, "error", "response.failed"]
 
 
-def test_a_stream_opened_between_attempts_has_no_headers_of_the_failed_one(proxy, serve, own):
-    broken = own(FakeLlama(window=777))
-    model = serve(broken)
-    spare = serve(own(FakeLlama(ANSWER)))
+class TestTheHeadersOfAStreamThatOpensEarly:
+    """They can't be taken back, so they never describe an attempt that may not be the one to answer."""
 
-    async def ask_for_a_pause(_):
-        response = error(429, "on cue")
-        response.headers["retry-after"] = "3"
-        return response
+    @pytest.fixture(autouse=True)
+    def timers(self):
+        """The real ones, until `ask` has seen the request get as far as the test needs."""
 
-    broken.overrides[CHAT] = ask_for_a_pause
-    reply = proxy.ask(model, stream=True, fallbacks=[spare], num_retries=1)
-    assert (reply.text, heartbeats(reply) > 0, reply.header("context-window")) == ("It is done.", True, None)
+    @pytest.fixture
+    def ask(self, proxy, serve, own):
+        """Serves a model whose server holds the request until the stream is open, and then gives it to `then`."""
+
+        def ask(then=None, params=None, *, name=None, **request):
+            server = own(SilentLlama(proxy, ANSWER, is_queued=True, name=name))
+            server.after_queue = then or server.after_queue
+            model = serve(server, name=server.name, params=params)
+            with ThreadPoolExecutor() as threads:
+                reply = threads.submit(proxy.ask, model, stream=True, **request)
+                wait_for(lambda: server.chats)
+                with proxy.short_heartbeat_timers():
+                    return reply.result()
+
+        return ask
+
+    @pytest.fixture
+    def spare(self, serve, own):
+        return serve(own(FakeLlama(ANSWER, window=65536)))
+
+    def test_the_only_deployment_is_described(self, ask, api):
+        reply = ask(api=api)
+        assert (reply.text, reply.header("context-window")) == ("It is done.", 32768)
+
+    def test_another_models_fallback_makes_no_difference(self, ask, spare):
+        reply = ask(fallbacks=[{"another": [spare]}])
+        assert (reply.text, reply.header("context-window")) == ("It is done.", 32768)
+
+    @pytest.mark.parametrize("setting", ["fallbacks", "context_window_fallbacks"])
+    def test_a_fallback_has_another_window(self, ask, spare, setting):
+        reply = ask(failing(500) if setting == "fallbacks" else OVERFLOW, **{setting: [{"*": [spare]}]})
+        assert (reply.text, reply.header("context-window")) == ("It is done.", None)
+        assert reply.headers["x-litellm-call-id"]
+
+    def test_a_standby_has_another_window(self, ask, serve, own):
+        group = serve(own(FakeLlama(ANSWER, window=65536)), params={"order": 2})
+        reply = ask(failing(500), {"order": 1}, name=group)
+        assert (reply.text, reply.header("context-window")) == ("It is done.", None)
+
+    def test_litellm_is_pausing_before_a_retry(self, proxy, serve, own):
+        async def ask_for_a_pause(_):
+            response = error(429, "on cue")
+            response.headers["retry-after"] = "60"
+            return response
+
+        def headers_of_reply():
+            body = turns.request_body(model, "Hello", "chat", True, None, False) | {"num_retries": 1}
+            with proxy.http.stream("POST", turns.PATHS["chat"], json=body) as response:
+                return response.headers
+
+        server = own(FakeLlama())
+        server.overrides[CHAT] = ask_for_a_pause
+        model = serve(server)
+        with ThreadPoolExecutor() as threads:
+            asking = threads.submit(headers_of_reply)
+            wait_for(lambda: proxy.logs(model))
+            with proxy.short_heartbeat_timers():
+                headers = asking.result()
+        assert headers["content-type"] == "text/event-stream"
+        assert "x-guards-context-window" not in headers
 
 
 def test_a_late_overflow_keeps_its_code(proxy, silent):
-    words = "request (9000 tokens) exceeds the available context size (4096 tokens), try increasing it"
-    fields = {"type": "exceed_context_size_error", "n_ctx": 4096, "n_prompt_tokens": 9000}
-    refuse = failing(400, words, **fields)
-    errors = on_each_api(lambda api: proxy.ask(silent(is_queued=True, then=refuse), api=api, stream=True).error)
+    errors = on_each_api(lambda api: proxy.ask(silent(is_queued=True, then=OVERFLOW), api=api, stream=True).error)
     assert errors["chat"]["code"] == errors["responses"]["code"] == "context_length_exceeded"
     assert errors["messages"]["type"] == "invalid_request_error"
 

@@ -82,6 +82,14 @@ class Alternatives:
                 return True
         return False
 
+    def may_answer(self, registry: Registry, call: Json) -> bool:
+        """Whether a deployment other than that of this call could be the one to answer, after an error of any kind."""
+        if len(self._offered) > 1:
+            return True
+        if self._untried(registry, call, self._chains_for_any_error(registry, call)):
+            return True
+        return bool(self._untried(registry, call, self._overflow_chains(registry, call)))
+
     def _chains_for_any_error(self, registry: Registry, call: Json) -> list[Any]:
         return self._setting("fallbacks", call) or registry.router.fallbacks
 
