@@ -57,6 +57,16 @@ def started(against: str | None = None) -> Iterator[Pair]:
         yield Pair(guarded.wait_until_ready(), baseline)
 
 
+def after_collecting(measure: Callable[[Proxy], T]) -> Callable[[Proxy], T]:
+    """A full collection of LiteLLM's heap takes most of a second, and would fall on either proxy by chance."""
+
+    def collect_and_measure(proxy: Proxy) -> T:
+        proxy.http.post("/spy/collect").raise_for_status()
+        return measure(proxy)
+
+    return collect_and_measure
+
+
 def cpu_seconds(proxy: Proxy) -> float:
     times = psutil.Process(proxy.pid).cpu_times()
     return times.user + times.system

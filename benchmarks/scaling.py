@@ -3,9 +3,10 @@
 import itertools
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from benchmarks.figure import Figure
-from benchmarks.pair import Pair, cpu_seconds
+from benchmarks.pair import Pair, after_collecting, cpu_seconds
 from benchmarks.streams import clock, listen
 from rig.fakes.engines import FakeLlama
 from rig.fakes.script import Finish, call
@@ -60,14 +61,12 @@ def scaling_side_by_side(pair: Pair) -> Iterator[Figure]:
     """The larger work of each kind, on both proxies."""
     with FakeLlama(window=WINDOW) as server:
         work = Work(pair, server)
-        for proxy in pair:
-            work.prompts(proxy, 1)  # to warm up
-        for name, measure, size in (
-            ("ten prompts of 1,000,000 tokens", work.prompts, 1_000_000),
-            ("output of 50,000 tokens", work.output, 50_000),
-            ("80 streams", work.streams, 80),
+        for name, measure in (
+            ("ten prompts of 1,000,000 tokens", partial(work.prompts, tokens=1_000_000)),
+            ("output of 50,000 tokens", partial(work.output, tokens=50_000)),
+            ("80 streams", partial(work.streams, streams=80)),
         ):
-            yield Figure(f"{name}: CPU, s", measure(pair.guarded, size), measure(pair.bare, size))
+            yield Figure(f"{name}: CPU, s", *pair.medians(after_collecting(measure), rounds=3))
 
 
 def calls(pair: Pair) -> Iterator[Figure]:

@@ -11,7 +11,7 @@ from statistics import mean, median, quantiles
 import aiohttp
 
 from benchmarks.figure import Figure
-from benchmarks.pair import Pair, cpu_seconds
+from benchmarks.pair import Pair, after_collecting, cpu_seconds
 from litellm_guards.settings import Settings
 from rig.fakes.engines import FakeLlama
 from rig.fakes.generic import Script
@@ -127,7 +127,7 @@ def load(pair: Pair) -> Iterator[Figure]:
 def load_side_by_side(pair: Pair) -> Iterator[Figure]:
     for api, prefix in product(PATHS, PREFIXES):
         with FakeLlama() as server:
-            today, earlier = pair.in_turns(_warmed_up(pair, server, api, prefix), ROUNDS)
+            today, earlier = pair.in_turns(after_collecting(_warmed_up(pair, server, api, prefix)), ROUNDS)
         yield Figure(f"{api}, {prefix}/: CPU per token, ms", _cpu(today), _cpu(earlier))
         yield Figure(f"{api}, {prefix}/: delay, p99, ms", _delay(today), _delay(earlier))
 

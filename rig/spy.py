@@ -185,6 +185,11 @@ async def longest_stall(seconds: float) -> float:
     return longest
 
 
+@proxy_server.app.post("/spy/collect")
+async def collect_garbage() -> None:
+    gc.collect()
+
+
 @proxy_server.app.get("/spy/objects")
 async def objects() -> dict[str, int]:
     gc.collect()

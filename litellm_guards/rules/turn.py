@@ -106,6 +106,13 @@ class TurnLoop:
         return inf
 
     @property
+    def tokens_to_cut(self) -> float:
+        """How many tokens may be fed as one delta, with no limit among them."""
+        if self.state is State.GENERATING:
+            return self.generation.tokens_to_cut
+        return 0
+
+    @property
     def report(self) -> Report | None:
         """For the client."""
         return next(reversed(self._round.reports.values()), None)

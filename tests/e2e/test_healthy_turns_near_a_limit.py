@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import web
@@ -83,6 +84,21 @@ class TestStream:
         reply = proxy.ask(serve(server), api=api, stream=True)
         assert (reply.text, reply.finishes, reply.error) == ("0, " * 130, ["stop"], None)
         assert len(reply.events) < 200
+
+    def test_under_load_each_stream_keeps_its_text_and_its_budget(self, proxy, serve, own):
+        thought = [f" t{number}" for number in range(200)]
+        answer = [f" a{number}" for number in range(100)]
+        deltas = [{"reasoning_content": token} for token in thought] + [{"content": token} for token in answer]
+        server = own(FakeLlama([*paced(deltas, 0.004), Finish()]))
+        models = [serve(server, max_thinking_tokens=budget, on_thinking_cut="stop") for budget in (201, 150)]
+        with ThreadPoolExecutor(8) as threads:
+            replies = list(threads.map(lambda model: proxy.ask(model, stream=True, tools=True), models * 4))
+
+        for healthy in replies[0::2]:
+            assert (healthy.thought, healthy.text, healthy.report) == ("".join(thought), "".join(answer), None)
+            assert healthy.output_tokens == 300
+        for cut in replies[1::2]:
+            assert (cut.thought, cut.finishes, cut.report["used"]) == ("".join(thought[:150]), ["length"], 150)
 
     @pytest.mark.parametrize("data", ["0, " * 1200, ("[" + "0, " * 19 + "0],\n") * 20, "ff " * 2000], ids=len)
     def test_data_in_a_thought_is_no_loop(self, proxy, serve, own, data):

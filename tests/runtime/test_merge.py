@@ -12,7 +12,7 @@ def test_each_run_of_one_kind_becomes_one_delta_with_all_its_logprobs(tokens):
     deltas = [Delta(**{kind: text}, frame=Frame({}, {"logprobs": {"content": [text]}})) for kind, text in tokens]
     merged = merge(deltas)
     runs = [(kind, [text for _, text in run]) for kind, run in groupby(tokens, lambda token: token[0])]
-    assert merged == [Delta(**{kind: "".join(texts)}) for kind, texts in runs]
+    assert merged == [Delta(**{kind: "".join(texts)}, tokens=len(texts)) for kind, texts in runs]
     assert [delta.frame.choice["logprobs"]["content"] for delta in merged] == [texts for _, texts in runs]
 
 
@@ -24,7 +24,7 @@ def test_what_is_not_one_kind_of_text_is_never_merged():
 def test_whole_calls_share_a_chunk_where_that_is_cheaper():
     calls = Call("read", "{}", 0), Call("write", "{}", 1)
     deltas = [Delta(calls=(call,)) for call in calls]
-    assert (merge(deltas), merge(deltas, joins_calls=False)) == ([Delta(calls=calls)], deltas)
+    assert (merge(deltas), merge(deltas, joins_calls=False)) == ([Delta(calls=calls, tokens=2)], deltas)
 
 
 def test_no_run_of_equal_chunks_gets_long_enough_for_litellm_to_fail_it():

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from itertools import chain, pairwise, zip_longest
 
 import httpx
@@ -55,9 +56,14 @@ class Pieces(httpx.AsyncByteStream):
         self.closed = True
 
 
-def ask(*generations, cuts=(), stream=True, tools=False, **guards):
+class BusyLoad(Load):
+    is_heavy = True
+
+
+def ask(*generations, cuts=(), stream=True, tools=False, is_busy=False, **guards):
     """The reply, read as a client reads it, with the requests that the server got as `sent`."""
     bodies = [Pieces(generation, cuts) for generation in generations]
+    load = BusyLoad() if is_busy else Load()
     sent = []
 
     def serve(request):
@@ -72,7 +78,7 @@ def ask(*generations, cuts=(), stream=True, tools=False, **guards):
             deployment = Deployment("id", "m", server, Settings(**guards), TELEMETRY)
             attempt = Attempt(deployment, deployment.settings, Api.CHAT)
             await attempt.read_window()
-            response = await transport.GuardTransport(attempt, pool, Load()).handle_async_request(request)
+            response = await transport.GuardTransport(attempt, pool, load).handle_async_request(request)
             content = await response.aread()
         return httpx.Response(response.status_code, headers=response.headers, content=content)
 
@@ -175,6 +181,25 @@ def test_a_healthy_turn_is_assembled_as_the_server_sent_it(thought, text, calls,
 
     assert (reply.thought, reply.text, reply.calls) == ("Hm" + "".join(thought), "".join(text + after), calls)
     assert (reply.finishes, reply.output_tokens, reply.report, len(reply.sent)) == ([reason], len(deltas), None, 1)
+
+
+WRITTEN_CALL = ["<tool_call>", '{"name": "remove",', ' "arguments":', ' {"path": "a"}}', "</tool_call>"]
+passages = st.lists(prose | st.sampled_from([WRITTEN_CALL, ["<think>"], ["</think>"], [" Shall", " I?"]]), max_size=5)
+
+
+@settings(max_examples=200)
+@given(prose, passages, st.integers(2, 9), st.integers(1, 40), st.integers(1, 80))
+def test_a_busy_worker_gives_the_same_reply(thought, passages, tokens_per_read, budget, limit):
+    content = stream_of([*thinking(thought), *({"content": token} for token in chain(*passages))])
+    event_ends = [found.end() for found in re.finditer(b"\n\n", content)]
+    limits = {"max_thinking_tokens": budget, "max_output_tokens": limit, "merge_seconds": 1e-6}
+    generations = [content, *[stream_of(say("No."))] * 3]
+
+    def seen(is_busy):
+        reply = ask(*generations, cuts=event_ends[::tokens_per_read], tools=True, is_busy=is_busy, **limits)
+        return reply.thought, reply.text, reply.calls, reply.finishes, reply.output_tokens, reply.sent
+
+    assert seen(is_busy=True) == seen(is_busy=False)
 
 
 @given(st.integers(0, 400), splits, st.booleans())

@@ -20,6 +20,7 @@ class Join:
         self._thought: list[str] = []
         self._content: list[str] = []
         self._calls: dict[int | None, list[Call]] = {}
+        self._tokens = 0
         self._choice: Json = {}
         self._fields: Json = {}
         self._frame: Frame | None = None
@@ -28,6 +29,7 @@ class Join:
             self.add(delta)
 
     def add(self, delta: Delta) -> None:
+        self._tokens += delta.tokens
         if delta.thought:
             self._thought.append(delta.thought)
             self._thought_frame = delta.frame
@@ -45,7 +47,7 @@ class Join:
 
     def total(self) -> Delta:
         calls = tuple(_whole_call(fragments) for fragments in self._calls.values())
-        return Delta("".join(self._thought), "".join(self._content), calls, frame=self._total_frame())
+        return Delta("".join(self._thought), "".join(self._content), calls, self._tokens, frame=self._total_frame())
 
     def _total_frame(self) -> Frame | None:
         if self._frame is None:

@@ -18,6 +18,7 @@ from litellm_guards.runtime.planning.attempt import Attempt
 from litellm_guards.runtime.planning.thoughts import end_thought, prompt_end
 from litellm_guards.runtime.wire.chunks import Ending, usage_of
 from litellm_guards.runtime.wire.errors import TimedOut
+from litellm_guards.runtime.wire.merge import merge_before_cut
 from litellm_guards.runtime.wire.sender import Sender
 from litellm_guards.telemetry import log
 from litellm_guards.telemetry.record import Api
@@ -72,8 +73,11 @@ class Driver:
             report["mends"] = list(self.first.plan.mends)
         return report
 
-    async def pull(self) -> None:
-        """Wait for the server, or for the turn's alarm. Give the client what is released."""
+    async def pull(self, *, merges: bool = False) -> None:
+        """Wait for the server, or for the turn's alarm. Give the client what is released.
+
+        A busy worker saves time if it `merges` the deltas of a read before the turn sees them.
+        """
         if self._read is None:
             self._read = asyncio.create_task(self._sender.read())
         read = self._read
@@ -83,7 +87,10 @@ class Driver:
         now = time.monotonic()
         if read.done():
             self._read = None
-            self._events += read.result()
+            events = read.result()
+            if merges:
+                events = merge_before_cut(events, self.turn.tokens_to_cut)
+            self._events += events
         elif now >= alarm:
             self._events += self._events_at_alarm()
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from litellm_guards.rules.stream.delta import Delta, Frame
+from litellm_guards.rules.stream.events import Event
 from litellm_guards.rules.stream.join import Join
 
 BUSY_TOKENS_PER_SECOND = 400  # about half of what one worker can pass on
@@ -24,6 +25,20 @@ def merge(deltas: list[Delta], *, joins_calls: bool = True) -> list[Delta]:
         else:
             merged += run
     return merged
+
+
+def merge_before_cut(events: list[Event], tokens_to_cut: float) -> list[Event]:
+    """Merge the text of one read, so that the rules run once for all of it. One that may hold a cut stays as it is."""
+    deltas = []
+    tokens = 0
+    for event in events:
+        if not isinstance(event, Delta) or event.is_last or not event.is_counted:
+            return events
+        deltas.append(event)
+        tokens += event.tokens
+    if tokens >= tokens_to_cut:
+        return events
+    return [*merge(deltas, joins_calls=False)]
 
 
 def _kind(delta: Delta) -> str | None:

@@ -88,10 +88,11 @@ class GuardedStream(httpx.AsyncByteStream):
                 chunks = outbox.take()
                 if chunks:
                     yield self._encode(chunks)
-                if self._load.is_heavy:
+                merges = self._merge_seconds > 0 and self._load.is_heavy
+                if merges:
                     await self._let_deltas_gather(last_read)
                 tokens_before = driver.turn.generation.tally.turn_output
-                await driver.pull()
+                await driver.pull(merges=merges)
                 self._load.add(driver.turn.generation.tally.turn_output - tokens_before, time.monotonic())
             yield self._encode(outbox.take() + driver.ending.chunks()) + DONE
         except ErrorReply as error:
@@ -121,8 +122,6 @@ class GuardedStream(httpx.AsyncByteStream):
     async def _let_deltas_gather(self, last_read: float) -> None:
         """Leave them in the socket for a moment, so that they can be merged. Never if a cut would then come late."""
         wait = self._merge_seconds
-        if not wait:
-            return
         now = time.monotonic()
         # All streams wake on one beat. Served in a batch, they cost fewer wake-ups and socket reads.
         next_beat = (last_read // wait + 1) * wait
