@@ -21,6 +21,7 @@ from litellm_guards.servers.server import NoAnswer, Server
 from litellm_guards.settings import Settings
 
 T = TypeVar("T")
+SERVER_KEY_VARIABLE = "LLAMA_API_KEY"  # llama-server reads its own key from this too
 _AT_ONCE = 8  # more probes would queue at one server, and time out there
 _NEED_A_KEY = ("openai", "custom_openai", "litellm_proxy")  # for the other prefixes LiteLLM makes one up
 _LOCAL_PREFIXES = (
@@ -107,7 +108,7 @@ class Connection:
         variable = variable_in(self.written.get("api_key"))
         if variable:
             return f"set {variable} to the server's key, or pass --env-file"
-        return "put the server's key in its litellm_params, as in api_key: os.environ/LLAMA_API_KEY"
+        return f"put the server's key in its litellm_params, as in api_key: os.environ/{SERVER_KEY_VARIABLE}"
 
     def server(self, pool: httpx.AsyncClient) -> Server:
         if not _fits_a_header(self.key):

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from litellm_guards.cli.config_file import reference_to
-from litellm_guards.cli.connection import Connection, gather_limited, probed, refuses_key
+from litellm_guards.cli.connection import SERVER_KEY_VARIABLE, Connection, gather_limited, probed, refuses_key
 from litellm_guards.cli.limits import budget_within
 from litellm_guards.cli.output import InputError, Problem
 from litellm_guards.rules import Json
@@ -21,7 +21,6 @@ from litellm_guards.servers.ollama import Ollama, OllamaChat
 from litellm_guards.servers.server import NoAnswer, Server
 from litellm_guards.settings import Settings
 
-SERVER_KEY_VARIABLE = "LLAMA_API_KEY"  # llama-server reads its own key from this too
 ServerKey = Annotated[str, typer.Option(envvar=SERVER_KEY_VARIABLE, help="The server's key.", show_default=False)]
 _GIVE_A_KEY = f"set {SERVER_KEY_VARIABLE} to its key, or pass --key"
 _TIMEOUT_SECONDS = 10

@@ -23,7 +23,7 @@ _SOMETIMES_SET = ("x-guards-max-thinking-tokens", "env_key", "model_catalog_json
 """Optional keys of ours. If this set-up omits one, its old value is deleted."""
 _ADDED_TO = ("extensions", "packages")
 """pi's lists, in which the user's own entries stay beside ours."""
-_KEY_HEADER = re.compile(r"auth|key|secret|cookie|passw|credential|signature|jwt|token\b")
+_KEY_HEADER = re.compile(r"auth(?!or\b)|key|secret|cookie|passw|credential|signature|jwt|token\b")
 # Each pattern matches a string first, so that what stands inside one is kept.
 _STRING = r'("(?:\\.|[^"\\])*")'
 _COMMENT = re.compile(_STRING + r"|(//[^\n]*|/\*.*?\*/)", re.DOTALL)

@@ -14,7 +14,7 @@ import yaml
 
 from litellm_guards.cli.address import checked_key, is_same_server, root_of
 from litellm_guards.cli.config_file import CALLBACK, Config, read_config, reference_to, variable_in
-from litellm_guards.cli.connection import Connection
+from litellm_guards.cli.connection import SERVER_KEY_VARIABLE, Connection
 from litellm_guards.cli.init.add_entries import add_entries
 from litellm_guards.cli.output import (
     AsJson,
@@ -27,7 +27,7 @@ from litellm_guards.cli.output import (
     show_table,
 )
 from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE
-from litellm_guards.cli.server_models import SERVER_KEY_VARIABLE, Model, ServerKey, entry_for, models_at
+from litellm_guards.cli.server_models import Model, ServerKey, entry_for, models_at
 
 _HEADING = "# Written by `litellm-guards init`. After a change, check it with `litellm-guards doctor`.\n"
 

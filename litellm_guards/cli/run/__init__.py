@@ -15,6 +15,7 @@ from typer.core import TyperCommand
 from litellm_guards.cli import runs
 from litellm_guards.cli.address import checked_key, loopback_bypass, root_of
 from litellm_guards.cli.agents import AGENTS, ProxyModel
+from litellm_guards.cli.connection import SERVER_KEY_VARIABLE
 from litellm_guards.cli.monitor.turn_file import logged_turns
 from litellm_guards.cli.output import InputError, exit_on_input_error, program_as_typed, progress, show_aside, show_note
 from litellm_guards.cli.run.find_model import chosen_model, find_models
@@ -22,7 +23,7 @@ from litellm_guards.cli.run.foreground import Foreground
 from litellm_guards.cli.run.load_model import how_to_raise, loaded
 from litellm_guards.cli.run.private_proxy import PrivateProxy
 from litellm_guards.cli.run.summary import summary
-from litellm_guards.cli.server_models import SERVER_KEY_VARIABLE, Model, ServerKey, entry_for
+from litellm_guards.cli.server_models import Model, ServerKey, entry_for
 from litellm_guards.config import base_settings, entry_settings
 from litellm_guards.rules import Json
 from litellm_guards.servers.ollama import Ollama

@@ -18,10 +18,10 @@ from typing import Self
 import yaml
 
 from litellm_guards.cli.config_file import CALLBACK
+from litellm_guards.cli.connection import SERVER_KEY_VARIABLE
 from litellm_guards.cli.output import InputError
 from litellm_guards.cli.running_proxy import MASTER_KEY_VARIABLE
 from litellm_guards.cli.runs import LIVE, TURN_LOG
-from litellm_guards.cli.server_models import SERVER_KEY_VARIABLE
 from litellm_guards.rules import Json
 
 _START_SECONDS = 300

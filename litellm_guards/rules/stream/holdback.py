@@ -82,9 +82,8 @@ class Holdback:
             if passage.calls:
                 self.has_whole_call = True
             # Markup of no known shape can never be read, so it is finished as soon as its end is found.
-            has_known_shape = head["unknown"] is None
             has_end = passage.end != passage.start
-            is_unfinished = not passage.is_read and (has_known_shape or not has_end)
+            is_unfinished = not passage.is_read and (passage.has_known_shape or not has_end)
             if is_unfinished or not _goes_on_in_words(text, passage.end, self._tools):
                 return head.start()
             begins_the_answer = not (self._has_sent_words or text[start : head.start()].strip())

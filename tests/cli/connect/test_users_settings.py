@@ -256,8 +256,8 @@ def test_the_users_headers_stay(write, tmp_path):
     mine = {name: "X-Mine: sk-mine\r\nX-Guards-Max-Thinking-Tokens: 9\nX-Auth-Token: a\nCookie: b"}
     assert applied("claude-code", f"${name}", **mine) == (0, f"X-Mine: sk-mine\n{BUDGET}")
     assert AGENTS["claude-code"].launch(TARGET, mine, tmp_path).variables[name] == f"X-Mine: sk-mine\n{BUDGET}"
-    write(".claude/settings.json", json.dumps({"env": {name: "Authorization: for another proxy\nX-Team: a"}}))
-    assert AGENTS["claude-code"].launch(TARGET, mine, tmp_path).variables[name] == f"X-Team: a\n{BUDGET}"
+    write(".claude/settings.json", json.dumps({"env": {name: "Authorization: for another proxy\nX-Author: a"}}))
+    assert AGENTS["claude-code"].launch(TARGET, mine, tmp_path).variables[name] == f"X-Author: a\n{BUDGET}"
 
 
 def test_the_users_opencode_config_stays(tmp_path):
