@@ -91,6 +91,11 @@ class Proxy(Service):
     def remove(self, model: str) -> None:
         self.http.delete("/spy/models", params={"model": model}).raise_for_status()
 
+    def without_long_pauses(self) -> Self:
+        """Collecting all of LiteLLM's heap stops a proxy for up to a second, longer than some tests' deadlines."""
+        self.http.post("/spy/freeze").raise_for_status()
+        return self
+
     @contextmanager
     def short_heartbeat_timers(self) -> Iterator[None]:
         """A heartbeat then comes after a second of silence."""

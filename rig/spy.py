@@ -190,6 +190,11 @@ async def collect_garbage() -> None:
     gc.collect()
 
 
+@proxy_server.app.post("/spy/freeze")
+async def freeze_heap() -> None:
+    gc.freeze()
+
+
 @proxy_server.app.get("/spy/objects")
 async def objects() -> dict[str, int]:
     gc.collect()

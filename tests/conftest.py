@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import signal
@@ -22,6 +23,10 @@ if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or importing LiteLLM downloads a price list
 
 _names = (f"m{number:04}" for number in itertools.count())
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the fake servers run in this process, and a long collection would look like a stall
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +70,8 @@ def small():
 @pytest.fixture(scope="session")
 def proxy():
     with Proxy() as proxy:
-        yield proxy.start(config(spy=True), env={"GUARDS_TURN_LOG": str(proxy.folder / "turns.jsonl")})
+        proxy.start(config(spy=True), env={"GUARDS_TURN_LOG": str(proxy.folder / "turns.jsonl")})
+        yield proxy.without_long_pauses()
         assert proxy.process.poll() is None, f"the proxy died:\n{proxy.log[-4000:]}"
         assert proxy.lines("a finalizer set") == []
         assert proxy.lines("a fault in the guard") == proxy.lines("guards: could not") == []
@@ -75,7 +81,7 @@ def proxy():
 @pytest.fixture(scope="session")
 def bare():
     with Proxy() as proxy:
-        yield proxy.start(config(guarded=False, spy=True))
+        yield proxy.start(config(guarded=False, spy=True)).without_long_pauses()
 
 
 @pytest.fixture
