@@ -10,7 +10,7 @@ from typing import Any
 from litellm_guards.config import SettingError, read_headers
 from litellm_guards.proxy.bookkeeping import CacheControls, LoggingPayload
 from litellm_guards.proxy.caller import Caller, key_of
-from litellm_guards.proxy.internals import call_data
+from litellm_guards.proxy.internals import call_data, patches
 from litellm_guards.proxy.internals.features import ResponseIds
 from litellm_guards.proxy.internals.required import UserAPIKeyAuth
 from litellm_guards.proxy.keepalive import ClientConnection
@@ -137,7 +137,7 @@ class RequestContext:
             self.waiting.completion_id = response.id  # older LiteLLM logs the turn under this
             ResponseIds.encrypt(ResponseIds.hook_type(), response, self._key or UserAPIKeyAuth())
             self._response_id = str(response.id)
-        call_data.log_under_response_id(self._logging, self._response_id)
+            patches.log_under_response_id(self._logging, self._response_id)
         return self._response_id
 
     # Attempts

@@ -165,12 +165,6 @@ def was_answered_from_cache(call: Json) -> bool:
     return bool(details.get("cache_hit"))
 
 
-def log_under_response_id(logging: Any, response_id: str) -> None:
-    """Newer LiteLLM logs a response under the id that its client saw. Each event of a stream resets that id."""
-    if hasattr(logging, "client_facing_response_id"):
-        logging.client_facing_response_id = response_id
-
-
 def before_passing_through(logging: Any, check: Callable[[object, object], None]) -> None:
     """Have `check` called with the method and the URL of a pass-through request. It may raise, to refuse the request.
 

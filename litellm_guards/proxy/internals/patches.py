@@ -16,6 +16,8 @@ from litellm_guards.proxy.internals.features import DryRunCalls, RoutesForAllKey
 from litellm_guards.proxy.internals.required import AsyncHTTPHandler, CustomLogger
 from litellm_guards.rules import Json
 
+_SHOWN_ID = "client_facing_response_id"
+
 
 class Handler(AsyncHTTPHandler):
     """LiteLLM's HTTP handler, as `attach` makes one for a single turn."""
@@ -54,6 +56,26 @@ def _silent_logging_type() -> type:
         async def async_failure_handler(self, *_: Any, **__: Any) -> None: ...
 
     return SilentLogging
+
+
+def log_under_response_id(logging: Any, response_id: str) -> None:
+    """Newer LiteLLM logs a response under the id that it believes the client saw.
+
+    It writes its own id there at each event of a stream, and reads it from another task or thread. So ours is fixed.
+    """
+    if hasattr(logging, _SHOWN_ID):
+        setattr(logging, _SHOWN_ID, response_id)
+        logging.__class__ = _with_fixed_id(logging.__class__)
+
+
+@cache
+def _with_fixed_id(logging_type: type) -> type:
+    class LoggingWithFixedId(logging_type):  # type: ignore[misc]
+        def __setattr__(self, name: str, value: object) -> None:
+            if name != _SHOWN_ID:
+                super().__setattr__(name, value)
+
+    return LoggingWithFixedId
 
 
 def open_to_all_keys(path: str) -> None:
